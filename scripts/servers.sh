@@ -1,0 +1,101 @@
+# shellcheck shell=bash
+# Finds the real servers that development and the tests run against, and fetches the missing ones.
+# Sourced by the other scripts. Downloads go to a cache folder; only Debian packages touch the system.
+
+SIBROKER_CACHE="${SIBROKER_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/sibroker}"
+mkdir -p "$SIBROKER_CACHE/bin"
+export PATH="$PATH:$SIBROKER_CACHE/bin:/usr/sbin"
+
+have() { command -v "$1" >/dev/null 2>&1; }
+
+cannot_get() {
+  printf '%s is missing. Install it with:\n  %s\n' "$1" "$2" >&2
+  exit 1
+}
+
+# apt_install PACKAGE...: fails where there is no apt, or no way to be root without a prompt.
+apt_install() {
+  have apt-get || return 1
+  local root=()
+  if [ "$(id -u)" != 0 ]; then
+    sudo -n true 2>/dev/null || return 1
+    root=(sudo -n)
+  fi
+  echo "Installing $* ..." >&2
+  "${root[@]}" apt-get update -qq >&2 || true # one dead third-party source must not stop us
+  "${root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+}
+
+# conda_get NAME SPEC: installs SPEC from conda-forge under $SIBROKER_CACHE/NAME.
+conda_get() {
+  [ -d "$SIBROKER_CACHE/$1/bin" ] && return
+  have micromamba || return 1
+  echo "Fetching $2 from conda-forge ..." >&2
+  micromamba create -q -y -p "$SIBROKER_CACHE/$1" --override-channels -c conda-forge "$2" >&2
+}
+
+# Debian 11 is the last release to carry Consul (1.8.7). A private apt state leaves the system's sources alone.
+consul_from_debian() (
+  have apt-get && have dpkg-deb || exit 1
+  work=$(mktemp -d)
+  trap 'rm -rf "$work"' EXIT
+  cd "$work" && mkdir -p lists/partial cache/archives/partial || exit 1
+  # shellcheck disable=SC2016 # $(...) is apt's own format syntax
+  mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' 'Component: main' | grep -m1 '/debian/$') || exit 1
+  echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror bullseye main" >sources.list
+  apt=(apt-get -qq -o "Dir::Etc::SourceList=$work/sources.list" -o Dir::Etc::SourceParts=/dev/null
+    -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work/cache" -o "APT::Sandbox::User=$(id -un)")
+  echo "Fetching Consul from Debian ..." >&2
+  "${apt[@]}" update >&2 && "${apt[@]}" download consul >&2 && dpkg-deb -x consul_*.deb unpacked &&
+    mv unpacked/usr/bin/consul "$SIBROKER_CACHE/bin/consul"
+)
+
+need_consul() {
+  have consul || consul_from_debian || {
+    conda_get consul-1.7 consul=1.7.3 && ln -sf "$SIBROKER_CACHE/consul-1.7/bin/consul" "$SIBROKER_CACHE/bin/consul"
+  } || cannot_get Consul "brew install hashicorp/tap/consul"
+}
+
+need_postgres() {
+  have initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null && return
+  apt_install postgresql && return
+  if conda_get postgres postgresql; then
+    export PATH="$PATH:$SIBROKER_CACHE/postgres/bin"
+  elif have apt-get; then
+    cannot_get Postgres "sudo apt-get install postgresql"
+  else
+    cannot_get Postgres "brew install postgresql@17 && brew link postgresql@17"
+  fi
+}
+
+need_cargo() {
+  have cargo || cannot_get Rust "curl --proto '=https' -sSf https://sh.rustup.rs | sh"
+}
+
+# need_debian PROGRAM PACKAGE
+need_debian() {
+  have "$1" || apt_install "$2" || cannot_get "$1" "sudo apt-get install $2"
+}
+
+# need_conda PROGRAM: for programs that conda-forge packages under their own name.
+need_conda() {
+  have "$1" && return
+  conda_get "$1" "$1" || cannot_get "$1" "micromamba install -c conda-forge $1"
+  ln -sf "$SIBROKER_CACHE/$1/bin/$1" "$SIBROKER_CACHE/bin/$1"
+}
+
+# The oldest Consul that we support, for the compatibility test.
+need_oldest_consul() {
+  [ -x "${SIBROKER_TEST_OLDEST_CONSUL:-}" ] && return
+  conda_get consul-1.7 consul=1.7.3 ||
+    cannot_get "Consul 1.7.3" "install micromamba, or name the binary in SIBROKER_TEST_OLDEST_CONSUL"
+  export SIBROKER_TEST_OLDEST_CONSUL="$SIBROKER_CACHE/consul-1.7/bin/consul"
+}
+
+need_schemathesis() {
+  have schemathesis && return
+  echo "Installing schemathesis ..." >&2
+  { python3 -m venv "$SIBROKER_CACHE/python" && "$SIBROKER_CACHE/python/bin/pip" install -q 'schemathesis>=4,<5'; } ||
+    cannot_get schemathesis "pipx install schemathesis"
+  ln -sf "$SIBROKER_CACHE/python/bin/schemathesis" "$SIBROKER_CACHE/bin/schemathesis"
+}

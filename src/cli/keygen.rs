@@ -1,0 +1,17 @@
+use std::{io::Write, process::ExitCode};
+
+use anyhow::Result;
+
+use crate::model::Key;
+
+/// Print a new line for the server's key file
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  (umask 077; sibroker keygen > /etc/sibroker/keys)")]
+pub struct Args {}
+
+impl Args {
+    pub fn run(self) -> Result<ExitCode> {
+        writeln!(std::io::stdout(), "{}", Key::generate().expose())?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

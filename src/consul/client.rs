@@ -1,0 +1,283 @@
+//! One method for each call that we make. Each is sent once: whether a repeat is safe is for the caller to know.
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result as SetupResult;
+use bytes::Bytes;
+use http_body_util::{BodyExt, Limited};
+use reqwest::{Method, RequestBuilder, Response, header::HeaderValue};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tokio::sync::{Semaphore, SemaphorePermit};
+use uuid::Uuid;
+
+use super::{
+    Endpoint, Error, NewToken, Right, Token, list,
+    token::{Answer, LoginBody, Scoped},
+};
+use crate::{
+    files::Watched,
+    model::{Name, Scope, Secret},
+};
+
+/// Consul resets connections past 200 from one address, idle ones included.
+const MAX_CONNECTIONS: usize = 160;
+const MAX_ANSWER_BYTES: usize = 1 << 20;
+const MAX_QUESTIONS: usize = 64;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+const LIST_TIMEOUT: Duration = Duration::from_secs(300);
+
+type Result<T> = std::result::Result<T, Error>;
+
+/// Told each call's name, outcome and duration.
+pub type Observer = Box<dyn Fn(&'static str, &'static str, Duration) + Send + Sync>;
+
+pub struct Client {
+    base_url: String,
+    http: Watched<reqwest::Client>,
+    http_auth: Option<Secret>,
+    connections: Semaphore,
+    observer: Option<Observer>,
+}
+
+impl Client {
+    pub fn new(endpoint: &Endpoint, observer: Option<Observer>) -> SetupResult<Arc<Self>> {
+        let settings = endpoint.clone();
+        let http = Watched::new(endpoint.tls.paths(), move || {
+            let builder = settings.tls.http_client(settings.uses_tls())?.pool_max_idle_per_host(MAX_CONNECTIONS / 2);
+            Ok(match settings.socket() {
+                Some(path) => builder.unix_socket(path).build()?,
+                None => builder.build()?,
+            })
+        })?;
+        let (base_url, http_auth) = (endpoint.base_url()?, endpoint.http_auth.clone());
+        Ok(Arc::new(Self { base_url, http, http_auth, connections: Semaphore::new(MAX_CONNECTIONS), observer }))
+    }
+
+    /// Picks up changed TLS files.
+    pub fn refresh(&self) -> SetupResult<bool> {
+        self.http.refresh()
+    }
+
+    /// Calls made with `token`.
+    pub fn with_token<'a>(&'a self, token: &'a Secret) -> Calls<'a> {
+        Calls { token: Some(token), ..self.without_token() }
+    }
+
+    /// For the calls that need no token. Consul would judge any other as its agent's default token.
+    pub fn without_token(&self) -> Calls<'_> {
+        Calls { client: self, token: None, scope: Scope::default(), datacenter: None, timeout: DEFAULT_TIMEOUT }
+    }
+}
+
+/// Who calls, where, and for how long at most.
+#[derive(Clone)]
+pub struct Calls<'a> {
+    client: &'a Client,
+    token: Option<&'a Secret>,
+    scope: Scope,
+    datacenter: Option<&'a str>,
+    timeout: Duration,
+}
+
+impl<'a> Calls<'a> {
+    pub fn in_scope(self, scope: Scope) -> Self {
+        Self { scope, ..self }
+    }
+
+    /// Reads go to this datacenter and not the agent's. Writes ignore it.
+    pub fn in_datacenter(self, datacenter: Option<&'a str>) -> Self {
+        Self { datacenter, ..self }
+    }
+
+    pub fn within(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// The calling token, from the leader. Unlike `authorize`, this sees a deletion at once.
+    pub async fn token_self(&self) -> Result<Token> {
+        self.json("token_self", self.request(Method::GET, "/v1/acl/token/self?consistent")).await
+    }
+
+    /// The calling token, as any server knows it. Unlike `authorize`, a miss here is not cached.
+    pub async fn token_self_stale(&self) -> Result<Token> {
+        self.json("token_self", self.request(Method::GET, "/v1/acl/token/self?stale")).await
+    }
+
+    /// Consul's verdict on each right, in order. `token_home` is the calling token's [`Token::home`].
+    pub async fn authorize(&self, rights: &[Right], token_home: &Scope) -> Result<Vec<bool>> {
+        let mut verdicts = Vec::with_capacity(rights.len());
+        for chunk in rights.chunks(MAX_QUESTIONS) {
+            let questions: Vec<_> = chunk.iter().map(|right| right.question(token_home)).collect();
+            let request = self.request(Method::POST, "/v1/internal/acl/authorize").json(&questions);
+            let answers: Vec<Answer> = self.json("authorize", request).await?;
+            if answers.len() != chunk.len() {
+                return Err(Error::Unexpected("authorize answered another number of questions".into()));
+            }
+            verdicts.extend(answers.iter().map(|answer| answer.allow));
+        }
+        Ok(verdicts)
+    }
+
+    /// Repeat it only with the identical accessor and secret: with another secret, Consul can end up with a token that
+    /// nothing can delete.
+    pub async fn token_create(&self, token: &NewToken<'_>) -> Result<()> {
+        let request = self.write(Method::PUT, "/v1/acl/token", token.body());
+        let created: Token = parse(&self.send("token_create", request, Some(token.secret)).await?)?;
+        if created.accessor != token.accessor {
+            return Err(Error::Unexpected("the created token has another accessor".into()));
+        }
+        Ok(())
+    }
+
+    /// A consistent read. [`Error::NotFound`] may be about the calling token.
+    pub async fn token_read(&self, accessor: Uuid) -> Result<Token> {
+        self.json("token_read", self.request(Method::GET, &format!("/v1/acl/token/{accessor}?consistent"))).await
+    }
+
+    /// Success proves nothing: a server that is replaying its log answers 200 and keeps the token.
+    pub async fn token_delete(&self, accessor: Uuid) -> Result<()> {
+        let request = self.request(Method::DELETE, &format!("/v1/acl/token/{accessor}"));
+        self.send("token_delete", request, None).await.map(drop)
+    }
+
+    /// A consistent list, of which only what `keep` returns is held in memory.
+    pub async fn token_list<T: Send + 'static>(
+        &self,
+        auth_method: Option<&Name>,
+        keep: impl FnMut(Token) -> Option<T> + Send + 'static,
+    ) -> Result<Vec<T>> {
+        let request = self.request(Method::GET, "/v1/acl/tokens?consistent").query(&[("authmethod", auth_method)]);
+        let read = async {
+            let _connection = self.connection().await?;
+            list::read(self.response(request, None).await?, keep).await
+        };
+        self.observed("token_list", LIST_TIMEOUT, read).await
+    }
+
+    /// Mints a token each time. Returns it, and Consul's answer as it came.
+    pub async fn login(
+        &self,
+        auth_method: &Name,
+        jwt: &Secret,
+        meta: &BTreeMap<String, String>,
+    ) -> Result<(Token, Secret)> {
+        let request =
+            self.write(Method::POST, "/v1/acl/login", LoginBody { auth_method, bearer_token: jwt.expose(), meta });
+        let answer = self.send("login", request, Some(jwt)).await?;
+        Ok((parse(&answer)?, Secret::new(String::from_utf8_lossy(&answer))))
+    }
+
+    /// The agent's datacenter, which comes first. `agent/self` would need more than `acl:write`.
+    pub async fn datacenter(&self) -> Result<String> {
+        let names: Vec<String> = self.json("datacenters", self.request(Method::GET, "/v1/catalog/datacenters")).await?;
+        names.into_iter().next().ok_or_else(|| Error::NotReady("it knows no datacenter".into()))
+    }
+
+    pub async fn replication(&self) -> Result<Replication> {
+        self.json("replication", self.request(Method::GET, "/v1/acl/replication")).await
+    }
+
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let mut request = self.client.http.get().request(method, format!("{}{path}", self.client.base_url));
+        if self.scope != Scope::default() || self.datacenter.is_some() {
+            let (namespace, partition) = (self.scope.namespace.as_ref(), self.scope.partition.as_ref());
+            request = request.query(&[("ns", namespace), ("partition", partition)]).query(&[("dc", self.datacenter)]);
+        }
+        if let Some(auth) = &self.client.http_auth {
+            let (user, password) = auth.expose().split_once(':').unwrap_or((auth.expose(), ""));
+            request = request.basic_auth(user, Some(password));
+        }
+        request
+    }
+
+    fn write(&self, method: Method, path: &str, body: impl Serialize) -> RequestBuilder {
+        self.request(method, path).json(&Scoped::new(body, self.scope.clone()))
+    }
+
+    async fn json<T: DeserializeOwned>(&self, call: &'static str, request: RequestBuilder) -> Result<T> {
+        parse(&self.send(call, request, None).await?)
+    }
+
+    async fn send(&self, call: &'static str, request: RequestBuilder, sent_secret: Option<&Secret>) -> Result<Bytes> {
+        let exchange = async {
+            let _connection = self.connection().await?;
+            read_body(self.response(request, sent_secret).await?).await
+        };
+        self.observed(call, self.timeout, exchange).await
+    }
+
+    async fn connection(&self) -> Result<SemaphorePermit<'_>> {
+        self.client.connections.acquire().await.map_err(|_| Error::Unreachable("the client is closed".into()))
+    }
+
+    /// A 200, or the error that any other answer stands for.
+    async fn response(&self, mut request: RequestBuilder, sent_secret: Option<&Secret>) -> Result<Response> {
+        if let Some(token) = self.token {
+            // Sent blank, it would be judged as the agent's default token.
+            let header = HeaderValue::from_str(token.expose()).ok().filter(|_| token.is_header_safe());
+            let mut header = header.ok_or(Error::NotFound)?;
+            header.set_sensitive(true);
+            request = request.header("x-consul-token", header);
+        }
+        let response = request.send().await.map_err(Error::from_transport)?;
+        let status = response.status().as_u16();
+        if status == 200 {
+            return Ok(response);
+        }
+        let mut text = String::from_utf8_lossy(&read_body(response).await?).into_owned();
+        // Consul and the proxies before it may quote the request. A short text is no secret, but may be part of a word.
+        for secret in self.token.into_iter().chain(sent_secret).filter(|secret| secret.expose().len() >= 16) {
+            text = text.replace(secret.expose(), "<secret>");
+        }
+        Err(Error::from_answer(status, &text))
+    }
+
+    async fn observed<T>(
+        &self,
+        call: &'static str,
+        limit: Duration,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let started = Instant::now();
+        let timed_out = |_| Err(Error::Unreachable(format!("no answer within {} s", limit.as_secs())));
+        let result = tokio::time::timeout(limit, Box::pin(work)).await.unwrap_or_else(timed_out);
+        if let Some(observe) = &self.client.observer {
+            observe(call, result.as_ref().map_or_else(Error::label, |_| "ok"), started.elapsed());
+        }
+        result
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Replication {
+    #[serde(default)]
+    source_datacenter: String,
+    #[serde(default)]
+    replication_type: String,
+}
+
+impl Replication {
+    /// The primary datacenter, if this one is a secondary.
+    pub fn primary(&self) -> Option<&str> {
+        Some(self.source_datacenter.as_str()).filter(|name| !name.is_empty())
+    }
+
+    pub fn allows_local_tokens(&self) -> bool {
+        self.primary().is_none() || self.replication_type == "tokens"
+    }
+}
+
+async fn read_body(response: Response) -> Result<Bytes> {
+    let body = Limited::new(reqwest::Body::from(response), MAX_ANSWER_BYTES).collect().await;
+    Ok(body.map_err(|_| Error::Unreachable("its answer broke off".into()))?.to_bytes())
+}
+
+/// The parser's own message could quote a secret.
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    serde_json::from_slice(body).map_err(|_| Error::Unexpected("200, but not the JSON that this call returns".into()))
+}

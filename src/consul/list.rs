@@ -1,0 +1,48 @@
+//! Consul does not page its token list, and from 1.10.1 it holds every secret. So it is parsed as it arrives, and
+//! neither kept nor quoted.
+
+use std::{fmt, io};
+
+use futures::TryStreamExt;
+use serde::de::{Deserializer, SeqAccess, Visitor};
+use tokio_util::io::{StreamReader, SyncIoBridge};
+
+use super::{Error, Token};
+
+pub async fn read<T: Send + 'static>(
+    response: reqwest::Response,
+    keep: impl FnMut(Token) -> Option<T> + Send + 'static,
+) -> Result<Vec<T>, Error> {
+    // The bytes cross a pipe so that dropping this future ends the parsing thread, however the connection hangs.
+    let (mut sender, receiver) = tokio::io::duplex(256 << 10);
+    let receiver = io::BufReader::with_capacity(64 << 10, SyncIoBridge::new(receiver));
+    let parser = tokio::task::spawn_blocking(move || {
+        let mut json = serde_json::Deserializer::from_reader(receiver);
+        json.deserialize_seq(Keep(keep)).and_then(|kept| json.end().map(|()| kept))
+    });
+    let mut body = StreamReader::new(response.bytes_stream().map_err(io::Error::other));
+    let copied = tokio::io::copy_buf(&mut body, &mut sender).await;
+    drop(sender);
+    match (copied, parser.await) {
+        (Ok(_), Ok(Ok(kept))) => Ok(kept),
+        _ => Err(Error::Unexpected("the token list broke off, or is not a list of tokens".into())),
+    }
+}
+
+struct Keep<F>(F);
+
+impl<'de, T, F: FnMut(Token) -> Option<T>> Visitor<'de> for Keep<F> {
+    type Value = Vec<T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of tokens")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut tokens: A) -> Result<Vec<T>, A::Error> {
+        let mut kept = Vec::new();
+        while let Some(token) = tokens.next_element()? {
+            kept.extend((self.0)(token));
+        }
+        Ok(kept)
+    }
+}

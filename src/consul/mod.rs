@@ -1,0 +1,12 @@
+//! A thin client for Consul's ACL API. Every difference between versions ends here, as a typed [`Error`].
+
+mod client;
+mod endpoint;
+mod error;
+mod list;
+mod token;
+
+pub use client::{Calls, Client};
+pub use endpoint::Endpoint;
+pub use error::Error;
+pub use token::{NewToken, Right, Token};

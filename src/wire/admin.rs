@@ -1,0 +1,175 @@
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use time::OffsetDateTime;
+use utoipa::{IntoParams, ToSchema};
+use uuid::Uuid;
+
+use crate::model::{Name, ServiceName, TokenState};
+
+/// Ends the allocations that match all of the filters given, or else those that are `overdue`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(example = json!({"node": "web-01", "dry_run": true}))]
+pub struct RevocationRequest {
+    pub node: Option<Name>,
+    pub service: Option<ServiceName>,
+    pub grant: Option<Name>,
+    pub accessor_id: Option<Uuid>,
+    /// Lets held expiries through: what is overdue now ends as `expired`.
+    pub overdue: Option<bool>,
+    /// Only count.
+    pub dry_run: Option<bool>,
+}
+
+/// What was ended. Its tokens leave Consul in the background.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, ToSchema)]
+#[schema(example = json!({"allocations": 3, "tokens": 4}))]
+pub struct Revoked {
+    pub allocations: u64,
+    pub tokens: u64,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(example = json!({"delete_orphans": 2}))]
+pub struct ReconcileRequest {
+    /// Delete the orphans if there are at most this many, else none. They may be in use.
+    pub delete_orphans: Option<u32>,
+}
+
+/// The confirmed findings of one pass.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+pub struct Reconciled {
+    /// This deployment's tokens that Consul listed.
+    pub checked: u64,
+    /// In Consul, and not on record.
+    pub orphans: u64,
+    /// On record as handed out, and not in Consul, including those found by earlier passes.
+    pub missing: u64,
+    /// Revoked, and in Consul again. They are being deleted.
+    pub resurrected: u64,
+    /// Were missing, and are back.
+    pub recovered: u64,
+    /// Made by logins that were given up. They are being deleted.
+    pub abandoned_logins: u64,
+    /// Orphans that this call queued for deletion.
+    pub orphans_deleted: u64,
+    /// Up to 20 of each finding for each cluster.
+    pub samples: Vec<Finding>,
+    /// The clusters that could not be compared, and why. The counts leave them out.
+    pub failed_clusters: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Finding {
+    /// `orphan`, `missing`, `resurrected`, `recovered` or `abandoned_login`.
+    pub finding: String,
+    pub cluster: Name,
+    pub accessor_id: Uuid,
+    pub allocation: Name,
+    pub task: Name,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct AuditEvent {
+    pub id: i64,
+    #[serde(with = "time::serde::rfc3339")]
+    pub at: OffsetDateTime,
+    #[schema(example = "token.issued")]
+    pub action: String,
+    /// `token:<cluster>:<accessor>`, `login:...`, `lease-key`, `logout`, or `sibroker` for background work.
+    pub actor: String,
+    pub allocation: Option<Name>,
+    pub accessor_id: Option<Uuid>,
+    pub service: Option<ServiceName>,
+    pub node: Option<Name>,
+    pub grant: Option<Name>,
+    /// For a grant, its terms as JSON.
+    pub detail: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct AuditQuery {
+    /// Only what happened to this allocation's tokens.
+    pub allocation: Option<Name>,
+    /// Only what happened to grants of this name.
+    pub grant: Option<Name>,
+    pub newest_first: Option<bool>,
+    #[param(minimum = 1, maximum = 1000, default = 100)]
+    pub limit: Option<u16>,
+    /// The `next` of the page before.
+    pub after: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Status {
+    pub deployment: Uuid,
+    /// Of the replica that answered.
+    pub version: String,
+    /// How many are in each state.
+    #[schema(value_type = BTreeMap<String, u64>, example = json!({"pending": 0, "active": 12, "missing": 0, "revoking": 0, "revoked": 3}))]
+    pub tokens: BTreeMap<TokenState, u64>,
+    /// Overdue leases are not being ended, because too many holders are silent at once.
+    pub expiry_held: bool,
+    pub backlog: Backlog,
+    pub replicas: Vec<ReplicaStatus>,
+    pub clusters: Vec<ClusterStatus>,
+    pub keys: Vec<KeyStatus>,
+    /// The background loops of the replica that answered.
+    pub loops: Vec<LoopStatus>,
+}
+
+/// Tokens that wait to be deleted.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+pub struct Backlog {
+    pub tokens: u64,
+    pub oldest_seconds: f64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct ReplicaStatus {
+    pub id: Uuid,
+    pub host: String,
+    pub version: String,
+    #[serde(with = "time::serde::rfc3339")]
+    pub started_at: OffsetDateTime,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct ClusterStatus {
+    pub name: Name,
+    /// `up`, `down`, `token_rejected`, or `unconfigured` for one that only the record knows.
+    pub health: String,
+    pub error: Option<String>,
+    pub datacenter: Option<String>,
+    pub backlog: Backlog,
+    /// As of the last whole reconcile pass.
+    pub orphans: u64,
+    #[serde(with = "time::serde::rfc3339::option")]
+    pub reconciled_at: Option<OffsetDateTime>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct KeyStatus {
+    pub fingerprint: String,
+    pub live_tokens: u64,
+    /// Whether the replica that answered has it in its key file.
+    pub loaded: bool,
+    /// Whether that replica makes new tokens with it.
+    pub current: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct LoopStatus {
+    pub name: String,
+    pub cluster: Option<Name>,
+    #[serde(with = "time::serde::rfc3339")]
+    pub last_pass_at: OffsetDateTime,
+    pub seconds: f64,
+    /// Rows that the last pass changed.
+    pub done: u64,
+    pub error: Option<String>,
+}

@@ -1,0 +1,136 @@
+use serde::{Deserialize, Serialize};
+use time::OffsetDateTime;
+use utoipa::{IntoParams, ToSchema};
+use uuid::Uuid;
+
+use crate::model::{AllocationState, EndReason, Kind, Lease, Name, Secret, ServiceName, TokenState};
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(example = json!({"node": "web-01", "lease": "24h", "tasks": [{"name": "proxy", "kind": "connect-proxy:web"}]}))]
+pub struct AllocationRequest {
+    /// The node that runs it. Naming one needs that node's token.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<Name>,
+    /// Without one, it lives until it is released. On a repeat, none keeps the old one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease: Option<Lease>,
+    #[schema(min_items = 1, max_items = 32)]
+    pub tasks: Vec<TaskRequest>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TaskRequest {
+    pub name: Name,
+    /// Required, unless there is a `login`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<Kind>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partition: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub login: Option<LoginRequest>,
+}
+
+/// A workload identity, in place of an operator token or a grant.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LoginRequest {
+    pub auth_method: Name,
+    #[serde(serialize_with = "Secret::serialize_exposed")]
+    #[schema(value_type = String, min_length = 1)]
+    pub jwt: Secret,
+}
+
+/// One running copy of a workload.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Allocation {
+    pub id: Name,
+    pub node: Option<Name>,
+    /// `node:<name>`, `token:<cluster>:<accessor>` or `login:<cluster>:<auth method>:<identity>`.
+    pub owner: String,
+    pub state: AllocationState,
+    pub end_reason: Option<EndReason>,
+    pub lease: Option<Lease>,
+    #[serde(with = "time::serde::rfc3339::option")]
+    pub expires_at: Option<OffsetDateTime>,
+    #[serde(with = "time::serde::rfc3339")]
+    pub created_at: OffsetDateTime,
+    #[serde(with = "time::serde::rfc3339::option")]
+    pub ended_at: Option<OffsetDateTime>,
+    /// One for each task, in the order asked.
+    pub tokens: Vec<Token>,
+}
+
+/// An allocation with its secrets: `lease_key`, and `secret_id` on each token.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct IssuedAllocation {
+    #[serde(flatten)]
+    pub allocation: Allocation,
+    /// Renews, reads and releases it. `null` if the caller brought its own.
+    #[serde(serialize_with = "Secret::serialize_exposed_option")]
+    #[schema(value_type = Option<String>)]
+    pub lease_key: Option<Secret>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Token {
+    pub allocation: Name,
+    pub task: Name,
+    pub node: Option<Name>,
+    /// `null` for a login that carries only roles.
+    pub service: Option<ServiceName>,
+    pub cluster: Name,
+    pub datacenter: String,
+    pub namespace: Option<Name>,
+    pub partition: Option<Name>,
+    pub state: TokenState,
+    /// `null` for a login that Consul has not answered.
+    pub accessor_id: Option<Uuid>,
+    /// The Consul token itself. Only in the reply to a PUT.
+    #[serde(default, skip_serializing_if = "Option::is_none", serialize_with = "Secret::serialize_exposed_option")]
+    #[schema(value_type = Option<String>)]
+    pub secret_id: Option<Secret>,
+    pub grant: Option<Name>,
+    pub auth_method: Option<Name>,
+    #[serde(with = "time::serde::rfc3339")]
+    pub created_at: OffsetDateTime,
+    /// Why its last deletion failed, while it is `revoking`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_error: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct AllocationQuery {
+    pub node: Option<Name>,
+    pub service: Option<ServiceName>,
+    pub state: Option<AllocationState>,
+    pub grant: Option<Name>,
+    pub cluster: Option<Name>,
+    #[param(minimum = 1, maximum = 1000, default = 100)]
+    pub limit: Option<u16>,
+    /// The `next` of the page before.
+    pub after: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct TokenQuery {
+    pub node: Option<Name>,
+    pub service: Option<ServiceName>,
+    pub state: Option<TokenState>,
+    pub grant: Option<Name>,
+    pub cluster: Option<Name>,
+    pub accessor_id: Option<Uuid>,
+    #[param(minimum = 1, maximum = 1000, default = 100)]
+    pub limit: Option<u16>,
+    /// The `next` of the page before.
+    pub after: Option<String>,
+}

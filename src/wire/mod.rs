@@ -1,0 +1,26 @@
+//! The JSON of the HTTP API, shared by the server and the client. It is a public contract: add to it, never change it.
+//!
+//! Requests refuse unknown fields. Replies ignore them, so that an older client works with a newer server.
+
+mod admin;
+mod allocation;
+mod grant;
+mod problem;
+
+pub use admin::*;
+pub use allocation::*;
+pub use grant::*;
+pub use problem::*;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+pub const TOKEN_HEADER: &str = "x-consul-token";
+pub const LEASE_KEY_HEADER: &str = "x-lease-key";
+
+/// One page of a list.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// Pass it as `after` for the next page. `null` on the last.
+    pub next: Option<String>,
+}
