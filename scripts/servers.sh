@@ -16,14 +16,14 @@ cannot_get() {
 # apt_install PACKAGE...: fails where there is no apt, or no way to be root without a prompt.
 apt_install() {
   have apt-get || return 1
-  local root=()
+  local as_root=()
   if [ "$(id -u)" != 0 ]; then
     sudo -n true 2>/dev/null || return 1
-    root=(sudo -n)
+    as_root=(sudo -n)
   fi
   echo "Installing $* ..." >&2
-  "${root[@]}" apt-get update -qq >&2 || true # one dead third-party source must not stop us
-  "${root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+  "${as_root[@]}" apt-get update -qq >&2 || true # one dead third-party source must not stop us
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
 }
 
 # conda_get NAME SPEC: installs SPEC from conda-forge under $SIBROKER_CACHE/NAME.

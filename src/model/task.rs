@@ -1,6 +1,7 @@
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
+use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};
 
 use super::{Invalid, Name, Scope, Secret, ServiceName, serde_as_text};
 
@@ -8,17 +9,28 @@ const KIND_PREFIXES: [&str; 5] =
     ["connect-proxy", "connect-native", "connect-ingress", "connect-terminating", "connect-mesh"];
 
 /// `<prefix>:<service>`. The token's identity is the service, never its sidecar.
-#[derive(Debug, Clone, PartialEq, Eq, utoipa::ToSchema)]
-#[schema(
-    value_type = String,
-    pattern = "^connect-(proxy|native|ingress|terminating|mesh):[a-z0-9]([a-z0-9_-]{0,254}[a-z0-9])?$",
-    example = "connect-proxy:web"
-)]
-pub struct Kind(&'static str, ServiceName);
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Kind {
+    prefix: &'static str,
+    service: ServiceName,
+}
+
+impl utoipa::ToSchema for Kind {}
+
+impl utoipa::PartialSchema for Kind {
+    fn schema() -> RefOr<Schema> {
+        ObjectBuilder::new()
+            .schema_type(Type::String)
+            .description(Some("`<prefix>:<service>`. The token's identity is the service, never its sidecar."))
+            .pattern(Some(format!("^({}):[a-z0-9]([a-z0-9_-]{{0,254}}[a-z0-9])?$", KIND_PREFIXES.join("|"))))
+            .examples(["connect-proxy:web"])
+            .into()
+    }
+}
 
 impl Kind {
     pub fn service(&self) -> &ServiceName {
-        &self.1
+        &self.service
     }
 }
 
@@ -32,13 +44,13 @@ impl FromStr for Kind {
         );
         let (prefix, service) = text.split_once(':').ok_or(RULE)?;
         let prefix = KIND_PREFIXES.into_iter().find(|known| *known == prefix).ok_or(RULE)?;
-        Ok(Self(prefix, service.parse()?))
+        Ok(Self { prefix, service: service.parse()? })
     }
 }
 
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.0, self.1)
+        write!(f, "{}:{}", self.prefix, self.service)
     }
 }
 
