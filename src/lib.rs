@@ -3,6 +3,7 @@
 #![warn(clippy::unwrap_used)]
 
 mod cli;
+mod client;
 mod consul;
 mod files;
 mod model;

@@ -1,0 +1,110 @@
+//! The flags and variables that say where the brokers are, and who is calling.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use reqwest::Url;
+
+use super::Client;
+use crate::{files, model::Secret, tls::ClientTls};
+
+const DEFAULT_ADDRESS: &str = "127.0.0.1:8650";
+
+#[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "Broker")]
+pub struct Connection {
+    /// The brokers' URLs, comma-separated and tried in turn. Without a scheme: https if a TLS file is given, else http
+    #[arg(long, global = true, env = "SIBROKER_ADDR", value_name = "URLS", default_value = DEFAULT_ADDRESS)]
+    addr: String,
+    /// A file with your Consul token. It wins over SIBROKER_TOKEN, which has no flag: `ps` would show it
+    #[arg(long, global = true, env = "SIBROKER_TOKEN_FILE", value_name = "FILE", value_parser = path_or_blank())]
+    token_file: Option<PathBuf>,
+    /// The CA that the brokers' certificates come from [default: the system's]
+    #[arg(long, global = true, env = "SIBROKER_CACERT", value_name = "FILE", value_parser = path_or_blank())]
+    cacert: Option<PathBuf>,
+    /// A client certificate, for brokers that ask for one
+    #[arg(long, global = true, env = "SIBROKER_CLIENT_CERT", value_name = "FILE", value_parser = path_or_blank())]
+    client_cert: Option<PathBuf>,
+    /// The client certificate's key
+    #[arg(long, global = true, env = "SIBROKER_CLIENT_KEY", value_name = "FILE", value_parser = path_or_blank())]
+    client_key: Option<PathBuf>,
+}
+
+impl Connection {
+    pub fn client(&self) -> Result<Client> {
+        let tls = ClientTls {
+            ca_file: given(&self.cacert),
+            cert_file: given(&self.client_cert),
+            key_file: given(&self.client_key),
+            ..ClientTls::default()
+        };
+        let scheme = if tls.paths().is_empty() { "http" } else { "https" };
+        Client::new(base_urls(&self.addr, scheme).context("SIBROKER_ADDR (--addr)")?, tls)
+    }
+
+    /// The caller's Consul token, read afresh. Having none is an error.
+    pub fn token(&self) -> Result<Secret> {
+        self.optional_token()?.context("no Consul token: set SIBROKER_TOKEN or SIBROKER_TOKEN_FILE")
+    }
+
+    pub fn optional_token(&self) -> Result<Option<Secret>> {
+        if let Some(path) = given(&self.token_file) {
+            return files::read_credential(&path).map(Some);
+        }
+        let text = std::env::var_os("SIBROKER_TOKEN").unwrap_or_default();
+        files::parse_credential(&text.to_string_lossy(), "SIBROKER_TOKEN")
+    }
+}
+
+/// A variable that is set to nothing counts as unset, where clap's own parser for paths would refuse it.
+fn path_or_blank() -> impl TypedValueParser<Value = PathBuf> {
+    OsStringValueParser::new().map(PathBuf::from)
+}
+
+fn given(path: &Option<PathBuf>) -> Option<PathBuf> {
+    path.clone().filter(|path| !path.as_os_str().is_empty())
+}
+
+/// The URLs that `/v1/...` is appended to: at least one, none with a trailing slash.
+fn base_urls(list: &str, default_scheme: &str) -> Result<Vec<String>> {
+    let mut addresses: Vec<&str> = list.split(',').map(str::trim).filter(|address| !address.is_empty()).collect();
+    if addresses.is_empty() {
+        addresses.push(DEFAULT_ADDRESS);
+    }
+    // An address is named by its place, as a bad one may hold a password.
+    let parse = |(index, address)| base_url(address, default_scheme).with_context(|| format!("address {}", index + 1));
+    addresses.into_iter().enumerate().map(parse).collect()
+}
+
+fn base_url(address: &str, default_scheme: &str) -> Result<String> {
+    let (scheme, rest) = address.split_once("://").unwrap_or((default_scheme, address));
+    let url = Url::parse(&format!("{scheme}://{rest}")).context("not a URL or host:port")?;
+    ensure!(matches!(url.scheme(), "http" | "https"), "it must be host:port, or start with http:// or https://");
+    ensure!(
+        url.username().is_empty() && url.password().is_none() && url.query().is_none() && url.fragment().is_none(),
+        "it must have no user, password, query or fragment"
+    );
+    Ok(url.as_str().trim_end_matches('/').to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_are_read_as_people_write_them() {
+        for (list, scheme, expected) in [
+            (" ", "http", "http://127.0.0.1:8650"),
+            ("a:1/", "http", "http://a:1"),
+            ("a:1, http://b:2/ ,", "https", "https://a:1 http://b:2"),
+            ("HTTPS://[::1]:3/broker//\r\n", "http", "https://[::1]:3/broker"),
+        ] {
+            assert_eq!(base_urls(list, scheme).unwrap().join(" "), expected);
+        }
+        for bad in ["ftp://b", "me:hunter2@b", "b:port", "b?hunter2", "http://", "b c"] {
+            let message = format!("{:#}", base_urls(&format!("a:1,{bad}"), "http").unwrap_err());
+            assert!(message.starts_with("address 2") && !message.contains("hunter2"), "{message}");
+        }
+    }
+}

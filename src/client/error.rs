@@ -1,0 +1,133 @@
+//! What a broker said, kept apart from what merely happened on the way to one.
+
+use std::{error::Error as _, time::Duration};
+
+use reqwest::{
+    StatusCode,
+    header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER},
+};
+use time::{OffsetDateTime, format_description::well_known::Rfc2822};
+
+use crate::{
+    model::{EndReason, printable},
+    wire::Problem,
+};
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Error {
+    /// A broker's own word. Its texts are safe to print.
+    #[error("{} ({} {}, request {})", problem.detail, problem.status, problem.code, problem.request_id)]
+    Problem { problem: Box<Problem>, retry_after: Option<Duration> },
+    /// No answer, or one that no broker gives, such as a load balancer's error page. A write may have happened.
+    #[error("no broker answered: {cause}")]
+    Unreachable { cause: String, retry_after: Option<Duration> },
+}
+
+impl Error {
+    /// Whether the same call may succeed later. If not, a broker refused it.
+    pub fn is_passing(&self) -> bool {
+        self.problem().is_none_or(|problem| problem.retryable)
+    }
+
+    pub fn problem(&self) -> Option<&Problem> {
+        match self {
+            Self::Problem { problem, .. } => Some(problem),
+            Self::Unreachable { .. } => None,
+        }
+    }
+
+    /// Whether a broker answered with this one of [`crate::wire::code`].
+    pub fn has_code(&self, code: &str) -> bool {
+        self.problem().is_some_and(|problem| problem.code == code)
+    }
+
+    pub fn end_reason(&self) -> Option<EndReason> {
+        self.problem()?.end_reason
+    }
+
+    pub fn retry_after(&self) -> Option<Duration> {
+        let (Self::Problem { retry_after, .. } | Self::Unreachable { retry_after, .. }) = self;
+        *retry_after
+    }
+
+    pub(super) fn unreachable(broker: &str, cause: &str) -> Self {
+        Self::Unreachable { cause: format!("{broker}: {}", printable(cause, 300)), retry_after: None }
+    }
+
+    pub(super) fn from_transport(broker: &str, error: &reqwest::Error) -> Self {
+        if error.is_timeout() {
+            return Self::unreachable(broker, "no answer in time");
+        }
+        let cause = std::iter::successors(error.source(), |cause| (*cause).source()).last();
+        Self::unreachable(broker, &cause.map_or_else(|| "the request failed".into(), ToString::to_string))
+    }
+
+    /// A foreign body is never quoted, as a proxy's page may repeat the request's headers.
+    pub(super) fn from_answer(broker: &str, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
+        let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let retry_after = parse_retry_after(header(RETRY_AFTER));
+        let is_ours = |problem: &Problem| {
+            header(CONTENT_TYPE).starts_with("application/problem+json") && problem.status == status.as_u16()
+        };
+        let Some(mut problem) = serde_json::from_slice(body).ok().filter(is_ours) else {
+            let cause = format!("{broker}: {status}, but not in a form that a broker of this version sends");
+            return Self::Unreachable { cause, retry_after };
+        };
+        for text in [&mut problem.title, &mut problem.code, &mut problem.detail, &mut problem.request_id] {
+            *text = printable(text, 1000);
+        }
+        Self::Problem { problem: Box::new(problem), retry_after }
+    }
+
+    /// The more telling of two passing faults in one round: a broker's word, else every cause.
+    pub(super) fn followed_by(self, next: Self) -> Self {
+        match (self, next) {
+            (Self::Unreachable { cause, retry_after }, Self::Unreachable { cause: more, retry_after: later }) => {
+                Self::Unreachable { cause: format!("{cause}; {more}"), retry_after: retry_after.max(later) }
+            }
+            (Self::Unreachable { .. }, word) | (word, _) => word,
+        }
+    }
+}
+
+/// Seconds, as brokers send it, or a date, as some proxies do.
+fn parse_retry_after(text: &str) -> Option<Duration> {
+    let until_date = || (OffsetDateTime::parse(text, &Rfc2822).ok()? - OffsetDateTime::now_utc()).try_into().ok();
+    text.parse::<u32>().ok().map(|seconds| Duration::from_secs(seconds.into())).or_else(until_date)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GONE: &str = r#"{"status": 404, "title": "Not Found", "code": "not_found", "detail": "no\u001b[2J",
+        "retryable": false, "request_id": "1"}"#;
+
+    fn answer(status: u16, content_type: &str, body: &str) -> Error {
+        let headers = [(CONTENT_TYPE, content_type.parse().unwrap()), (RETRY_AFTER, "7".parse().unwrap())];
+        Error::from_answer("lb", status.try_into().unwrap(), &HeaderMap::from_iter(headers), body.as_bytes())
+    }
+
+    #[test]
+    fn only_a_brokers_own_problem_is_a_refusal() {
+        let refusal = answer(404, "application/problem+json", GONE);
+        assert!(refusal.has_code("not_found") && !refusal.is_passing());
+        assert_eq!(refusal.to_string(), "no [2J (404 not_found, request 1)");
+        for foreign in [
+            answer(404, "text/html", "<html>hunter2</html>"),
+            answer(403, "application/problem+json", r#"{"status": 403, "title": "hunter2"}"#),
+            answer(502, "application/problem+json", GONE),
+            answer(404, "text/plain", GONE),
+        ] {
+            assert!(foreign.is_passing() && foreign.problem().is_none() && !foreign.to_string().contains("hunter2"));
+            assert_eq!(foreign.retry_after(), Some(Duration::from_secs(7)));
+        }
+    }
+
+    #[test]
+    fn retry_after_may_be_a_date() {
+        assert!(parse_retry_after("Fri, 31 Dec 2100 23:59:59 GMT").unwrap() > Duration::from_secs(86_400));
+        assert_eq!(parse_retry_after("Fri, 31 Dec 1999 23:59:59 GMT"), None);
+        assert_eq!(parse_retry_after("soon"), None);
+    }
+}
