@@ -1,0 +1,11 @@
+primary_datacenter   = "dc1"
+disable_update_check = true
+
+acl {
+  enabled        = true
+  default_policy = "deny"
+}
+
+connect {
+  enabled = true
+}

@@ -1,0 +1,106 @@
+# Every replica reports the figures that come from the database, so those rules take the max, never the sum.
+groups:
+  - name: sibroker
+    rules:
+      - alert: SibrokerDown
+        expr: absent(sibroker_build_info)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: No replica answers. Nothing is issued, renewed or revoked.
+          runbook: docs/runbooks.md#sibrokerdown
+
+      - alert: SibrokerReplicaDown
+        expr: up{job="sibroker"} == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} does not answer."
+          runbook: docs/runbooks.md#sibrokerreplicadown
+
+      - alert: SibrokerDatabaseUnreachable
+        expr: sibroker_database_up == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach Postgres."
+          runbook: docs/runbooks.md#sibrokerdatabaseunreachable
+
+      - alert: SibrokerConsulUnreachable
+        expr: sibroker_consul_up == 0 unless sibroker_consul_token_rejected == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach Consul cluster {{ $labels.cluster }}."
+          runbook: docs/runbooks.md#sibrokerconsulunreachable
+
+      - alert: SibrokerConsulTokenRejected
+        expr: sibroker_consul_token_rejected == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: Consul cluster {{ $labels.cluster }} rejects the token of {{ $labels.instance }}.
+          runbook: docs/runbooks.md#sibrokerconsultokenrejected
+
+      - alert: SibrokerRevocationBacklogOld
+        expr: max by (job, cluster) (sibroker_revocation_oldest_age_seconds) > 300
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: A token that should be gone has been left in cluster {{ $labels.cluster }} for {{ $value | humanizeDuration }}.
+          runbook: docs/runbooks.md#sibrokerrevocationbacklogold
+
+      - alert: SibrokerExpiryHeld
+        expr: max by (job) (sibroker_expiry_held) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Too many holders are silent at once, so overdue leases are not being ended.
+          runbook: docs/runbooks.md#sibrokerexpiryheld
+
+      - alert: SibrokerOrphanTokens
+        expr: max by (job, cluster) (sibroker_orphans) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Cluster {{ $labels.cluster }} holds {{ $value }} of our tokens that are not on record.
+          runbook: docs/runbooks.md#sibrokerorphantokens
+
+      # Holders renew at least every 5 minutes, and replace a missing token then.
+      - alert: SibrokerMissingTokens
+        expr: max by (job, cluster) (sibroker_tokens{state="missing"}) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: Cluster {{ $labels.cluster }} has lost {{ $value }} tokens that are in use.
+          runbook: docs/runbooks.md#sibrokermissingtokens
+
+      # An outage stalls the loops too, and has an alert of its own.
+      - alert: SibrokerLoopStalled
+        expr: |
+          time() - sibroker_loop_last_success_timestamp_seconds > 300
+            unless on (job, instance) sibroker_database_up == 0
+            unless on (job, instance, cluster) sibroker_consul_up == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The {{ $labels.loop }} loop of {{ $labels.instance }} has stopped finishing its passes.
+          runbook: docs/runbooks.md#sibrokerloopstalled
+
+      - alert: SibrokerErrors
+        expr: |
+          sum by (job) (rate(sibroker_http_requests_total{route=~"/v1/.*", status=~"5.."}[5m]))
+            / sum by (job) (rate(sibroker_http_requests_total{route=~"/v1/.*"}[5m])) > 0.05
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of API requests fail."
+          runbook: docs/runbooks.md#sibrokererrors
+
+      - alert: SibrokerLimiterSaturated
+        expr: sum by (job, cluster, lane) (rate(sibroker_limiter_rejections_total[5m])) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: The {{ $labels.lane }} limiter of cluster {{ $labels.cluster }} keeps turning work away.
+          runbook: docs/runbooks.md#sibrokerlimitersaturated
