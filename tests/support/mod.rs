@@ -1,0 +1,34 @@
+//! What the test binaries share: real servers, the real binary, and short ways to talk to them.
+//! Everything here panics on failure, and ends its processes when dropped. Start with [`Stack::start`].
+
+#![allow(dead_code, unused_imports, reason = "each test binary uses a part of it")]
+
+mod broker;
+mod certificates;
+mod consul;
+mod http;
+mod jwt;
+mod postgres;
+pub mod proxy;
+mod proxy_listener;
+mod proxy_modern;
+pub mod proxy_postgres;
+#[path = "../../src/dev/servers/mod.rs"]
+pub mod servers;
+mod stack;
+mod wait;
+
+pub use broker::{Broker, BrokerSetup, new_key, sibroker};
+pub use certificates::{Authority, Identity};
+pub use consul::{consul, consul_with, oldest_consul};
+pub use http::{Http, Reply, Request};
+pub use jwt::{AUTH_METHOD, Issuer, service_claims, task_claims};
+pub use postgres::{postgres, postgres_with};
+pub use proxy::{ConsulProxy, Fault, When};
+pub use rustix::process::Signal;
+pub use serde_json::{Value, json};
+pub use servers::{
+    Consul, ConsulOptions, ConsulRole, ConsulToken, Port, Postgres, PostgresOptions, Process, Scratch, policy,
+};
+pub use stack::{Stack, allocation_of};
+pub use wait::{eventually, eventually_within, throughout};

@@ -1,0 +1,58 @@
+use std::{io::Write, process::Stdio, sync::LazyLock};
+
+use sqlx::{AssertSqlSafe, Connection, PgConnection};
+
+use super::servers::{DataFolder, Postgres, PostgresOptions, output_of};
+
+/// Never dropped: its folder goes a second after the test binary exits.
+static TEMPLATE: LazyLock<DataFolder> = LazyLock::new(|| DataFolder::create().unwrap());
+
+/// A server of this test's own.
+pub async fn postgres() -> Postgres {
+    postgres_with(PostgresOptions::default()).await
+}
+
+pub async fn postgres_with(options: PostgresOptions) -> Postgres {
+    let folder = tokio::task::spawn_blocking(|| TEMPLATE.copy().unwrap()).await.unwrap();
+    Postgres::start_in(folder, options).await.unwrap()
+}
+
+impl Postgres {
+    /// Stops it with no checkpoint. `restart` brings it back.
+    pub fn crash(&mut self) {
+        self.process.kill();
+    }
+
+    pub async fn connect(&self) -> PgConnection {
+        PgConnection::connect(&format!("{}?sslmode=disable", self.url())).await.unwrap()
+    }
+
+    /// Returns how many rows it changed.
+    pub async fn execute(&self, sql: &str) -> u64 {
+        sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut self.connect().await).await.expect(sql).rows_affected()
+    }
+
+    /// The one `bigint` that a query gives, such as a count.
+    pub async fn number(&self, sql: &str) -> i64 {
+        sqlx::query_scalar(AssertSqlSafe(sql)).fetch_one(&mut self.connect().await).await.expect(sql)
+    }
+
+    /// The first column, which must be `text`, of each row.
+    pub async fn texts(&self, sql: &str) -> Vec<String> {
+        sqlx::query_scalar(AssertSqlSafe(sql)).fetch_all(&mut self.connect().await).await.expect(sql)
+    }
+
+    /// Everything in the database, as SQL.
+    pub fn dump(&self) -> String {
+        output_of(self.client("pg_dump").args(["--clean", "--if-exists"])).unwrap()
+    }
+
+    /// Puts the database back to a `dump`, in one transaction.
+    pub fn restore(&self, dump: &str) {
+        let mut psql = self.client("psql");
+        psql.args(["--no-psqlrc", "--single-transaction", "--set=ON_ERROR_STOP=1", "--file=-"]);
+        let mut psql = psql.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
+        psql.stdin.take().unwrap().write_all(dump.as_bytes()).unwrap();
+        assert!(psql.wait().unwrap().success(), "the restore failed");
+    }
+}
