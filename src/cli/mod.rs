@@ -1,6 +1,10 @@
 //! The command line: a file for each command.
 
+mod admin;
+mod completions;
 mod keygen;
+mod man;
+mod output;
 
 use std::process::ExitCode;
 
@@ -18,6 +22,10 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Keygen(keygen::Args),
+    #[command(flatten)]
+    Admin(admin::Command),
+    Completions(completions::Args),
+    Man(man::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -32,5 +40,8 @@ pub fn main() -> ExitCode {
 async fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Keygen(args) => args.run(),
+        Command::Admin(command) => command.run().await,
+        Command::Completions(args) => args.run(),
+        Command::Man(args) => args.run(),
     }
 }

@@ -1,0 +1,98 @@
+use std::{collections::BTreeSet, process::ExitCode};
+
+use anyhow::Result;
+
+use super::{
+    Filters,
+    caller::{Limit, Options, Row},
+};
+use crate::{
+    cli::output::{fields, joined, moment, or_dash},
+    model::{AllocationState, Name},
+    wire::{Allocation, AllocationQuery, Token},
+};
+
+/// Look at allocations: the running copies that hold tokens
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  sibroker allocation list --node web-01")]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List allocations
+    #[command(after_help = "Example:\n  sibroker allocation list --service web --state active")]
+    List {
+        #[command(flatten)]
+        filters: Filters,
+        /// Only those in this state: pending, active or ended
+        #[arg(long)]
+        state: Option<AllocationState>,
+        /// Only those with a token in this cluster
+        #[arg(long)]
+        cluster: Option<Name>,
+        #[command(flatten)]
+        limit: Limit,
+    },
+    /// Show an allocation and its tokens, without their secrets
+    #[command(after_help = "Example:\n  sibroker allocation get web-01.web.7f3a")]
+    Get {
+        /// The allocation's ID
+        id: Name,
+    },
+}
+
+impl Args {
+    pub async fn run(self) -> Result<ExitCode> {
+        let caller = self.options.caller()?;
+        let calls = caller.calls();
+        match self.action {
+            Action::List { filters: Filters { node, service, grant }, state, cluster, limit } => {
+                let query = AllocationQuery { node, service, grant, state, cluster, ..Default::default() };
+                let fetch = async |limit, after| {
+                    calls.allocation_list(&AllocationQuery { limit, after, ..query.clone() }).await
+                };
+                caller.list(limit, fetch).await?;
+            }
+            Action::Get { id } => caller.show(&calls.allocation_get(&id).await?, describe)?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn state(allocation: &Allocation) -> String {
+    allocation.end_reason.map_or_else(|| allocation.state.to_string(), |reason| format!("ended:{reason}"))
+}
+
+fn describe(allocation: &Allocation) -> String {
+    let summary = fields([
+        ("ID", allocation.id.to_string()),
+        ("State", state(allocation)),
+        ("Node", or_dash(allocation.node.as_ref())),
+        ("Owner", allocation.owner.clone()),
+        ("Lease", or_dash(allocation.lease)),
+        ("Created", moment(allocation.created_at)),
+        ("Expires", or_dash(allocation.expires_at.map(moment))),
+        ("Ended", or_dash(allocation.ended_at.map(moment))),
+    ]);
+    format!("{summary}\n{}", Token::table(&allocation.tokens))
+}
+
+impl Row for Allocation {
+    const HEADER: &[&str] = &["ID", "STATE", "NODE", "SERVICES", "CREATED", "EXPIRES"];
+
+    fn cells(&self) -> Vec<String> {
+        vec![
+            self.id.to_string(),
+            state(self),
+            or_dash(self.node.as_ref()),
+            joined(self.tokens.iter().filter_map(|token| token.service.as_ref()).collect::<BTreeSet<_>>()),
+            moment(self.created_at),
+            or_dash(self.expires_at.map(moment)),
+        ]
+    }
+}

@@ -1,0 +1,97 @@
+//! What every admin command shares: who calls, and how answers are shown.
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use crate::{
+    cli::output::{self, Reader, Table},
+    client::{self, Calls, Client, Connection},
+    model::Secret,
+    wire::Page,
+};
+
+const PAGE_SIZE: u16 = 1000;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Options {
+    /// Print JSON, in the shapes of the HTTP API. A list is one array
+    #[arg(long, global = true, display_order = 100)]
+    json: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Options {
+    pub fn caller(&self) -> Result<Caller> {
+        Ok(Caller { client: self.connection.client()?, token: self.connection.token()?, json: self.json })
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Limit {
+    /// Stop after this many [default: all]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    limit: Option<u64>,
+}
+
+/// Something that is listed.
+pub trait Row: Serialize {
+    const HEADER: &[&str];
+
+    fn cells(&self) -> Vec<String>;
+
+    fn table<'a>(rows: impl IntoIterator<Item = &'a Self>) -> String
+    where
+        Self: 'a,
+    {
+        Table::new(Self::HEADER).render(rows.into_iter().map(Self::cells))
+    }
+}
+
+pub struct Caller {
+    client: Client,
+    token: Secret,
+    json: bool,
+}
+
+impl Caller {
+    pub fn calls(&self) -> Calls<'_> {
+        self.client.with_token(&self.token)
+    }
+
+    pub fn show<T: Serialize>(&self, answer: &T, for_people: impl FnOnce(&T) -> String) -> Result<()> {
+        output::print(if self.json { output::json(answer)? + "\n" } else { for_people(answer) }).map(drop)
+    }
+
+    /// Prints each page as it comes, so a list of any length fits in memory. `fetch` gets a page's size and cursor.
+    /// After a failure the JSON array stays open: no script can take a part for the whole.
+    pub async fn list<T: Row>(
+        &self,
+        Limit { limit }: Limit,
+        fetch: impl AsyncFn(Option<u16>, Option<String>) -> Result<Page<T>, client::Error>,
+    ) -> Result<()> {
+        let (mut table, mut shown, mut after) = (Table::new(T::HEADER), 0, None);
+        let limit = limit.unwrap_or(u64::MAX);
+        loop {
+            let size = u16::try_from(limit - shown).map_or(PAGE_SIZE, |left| left.min(PAGE_SIZE));
+            let Page { items, next } = fetch(Some(size), after.clone()).await?;
+            let text = if self.json { array_part(&items, shown)? } else { table.render(items.iter().map(T::cells)) };
+            shown += items.len() as u64;
+            if output::print(text)? == Reader::Gone || next.is_none() || shown >= limit {
+                break;
+            }
+            ensure!(next != after, "the broker sent the same page twice; a proxy may be dropping the query");
+            after = next;
+        }
+        if self.json {
+            output::print(if shown == 0 { "[]\n" } else { "\n]\n" })?;
+        }
+        Ok(())
+    }
+}
+
+fn array_part(items: &[impl Serialize], before: u64) -> Result<String> {
+    let element = |(item, index)| Ok(format!("{}\n{}", if index == 0 { '[' } else { ',' }, output::json(item)?));
+    items.iter().zip(before..).map(element).collect()
+}

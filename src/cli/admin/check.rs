@@ -1,0 +1,31 @@
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::{Place, REFUSED, caller::Options};
+use crate::{model::ServiceName, wire::PolicyCheckRequest};
+
+/// Ask whether your token is an operator of a service. Exits 0 if so, and 77 if not
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  sibroker check web")]
+pub struct Args {
+    /// The service, by its name in Consul
+    service: ServiceName,
+    #[command(flatten)]
+    place: Place,
+    #[command(flatten)]
+    options: Options,
+}
+
+impl Args {
+    pub async fn run(self) -> Result<ExitCode> {
+        let Self { service, place: Place { cluster, namespace, partition }, options } = self;
+        let caller = options.caller()?;
+        let request = PolicyCheckRequest { service, cluster, namespace, partition };
+        let verdict = caller.calls().policy_check(&request).await?;
+        let (word, may) = if verdict.allowed { ("allowed", "may") } else { ("denied", "may not") };
+        caller
+            .show(&verdict, |_| format!("{word}: this token {may} get and grant tokens for {}\n", request.service))?;
+        Ok(if verdict.allowed { ExitCode::SUCCESS } else { REFUSED.into() })
+    }
+}

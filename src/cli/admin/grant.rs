@@ -1,0 +1,154 @@
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::{
+    Place,
+    caller::{Limit, Options, Row},
+    revoke,
+};
+use crate::{
+    cli::output::{fields, joined, moment, or_dash},
+    model::{Name, NodePrefix, ServiceName},
+    wire::{Grant, GrantDeleteQuery, GrantQuery, GrantRequest},
+};
+
+/// Say which nodes may have tokens for a service
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  sibroker grant put web --service web --node-prefix web-")]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Make a grant, or replace its terms. Its service and place cannot change
+    #[command(after_help = "Examples:\n  sibroker grant put web --service web --node-prefix web-\n  \
+                            sibroker grant put edge --service ingress --node edge-01 --policy gateway")]
+    Put {
+        /// The grant's name
+        name: Name,
+        #[command(flatten)]
+        terms: Terms,
+    },
+    /// Show a grant
+    #[command(after_help = "Example:\n  sibroker grant get web")]
+    Get {
+        /// The grant's name
+        name: Name,
+    },
+    /// List grants
+    #[command(after_help = "Example:\n  sibroker grant list --service web")]
+    List {
+        /// Only those for this service
+        #[arg(long)]
+        service: Option<ServiceName>,
+        #[command(flatten)]
+        limit: Limit,
+    },
+    /// Delete a grant. That stops new tokens, and leaves the running ones
+    #[command(after_help = "Example:\n  sibroker grant delete web --revoke")]
+    Delete {
+        /// The grant's name
+        name: Name,
+        /// Also end the allocations that got a token through it
+        #[arg(long)]
+        revoke: bool,
+    },
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("nodes").required(true))]
+struct Terms {
+    /// The service that the tokens are for
+    #[arg(long)]
+    service: ServiceName,
+    /// The one node that may have them
+    #[arg(long, group = "nodes")]
+    node: Option<Name>,
+    /// The start of the names of the nodes that may have them. An empty one covers every node
+    #[arg(long, group = "nodes", value_name = "PREFIX")]
+    node_prefix: Option<NodePrefix>,
+    #[command(flatten)]
+    place: Place,
+    /// Make the tokens work in every datacenter. Needs acl:write
+    #[arg(long)]
+    global: bool,
+    /// A Consul role that the tokens also get; repeat for more. Needs acl:write
+    #[arg(long = "role", value_name = "ROLE")]
+    roles: Vec<Name>,
+    /// A Consul policy that the tokens also get; repeat for more. Needs acl:write
+    #[arg(long = "policy", value_name = "POLICY")]
+    policies: Vec<Name>,
+}
+
+impl From<Terms> for GrantRequest {
+    fn from(Terms { service, node, node_prefix, place, global, roles, policies }: Terms) -> Self {
+        let Place { cluster, namespace, partition } = place;
+        let (global, roles, policies) = (Some(global), Some(roles), Some(policies));
+        Self { service, node, node_prefix, cluster, namespace, partition, global, roles, policies }
+    }
+}
+
+impl Args {
+    pub async fn run(self) -> Result<ExitCode> {
+        let caller = self.options.caller()?;
+        let calls = caller.calls();
+        match self.action {
+            Action::Put { name, terms } => caller.show(&calls.grant_put(&name, &terms.into()).await?, describe)?,
+            Action::Get { name } => caller.show(&calls.grant_get(&name).await?, describe)?,
+            Action::List { service, limit } => {
+                let fetch =
+                    async |limit, after| calls.grant_list(&GrantQuery { service: service.clone(), limit, after }).await;
+                caller.list(limit, fetch).await?;
+            }
+            Action::Delete { name, revoke } => {
+                let ended = calls.grant_delete(&name, &GrantDeleteQuery { revoke: Some(revoke) }).await?;
+                caller.show(&ended, |ended| match revoke {
+                    true => format!("Deleted grant {name}, and ended {}.\n", revoke::summary(ended)),
+                    false => format!("Deleted grant {name}. Tokens that came through it stay valid.\n"),
+                })?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn nodes(grant: &Grant) -> String {
+    grant.node_prefix.as_ref().map_or_else(|| or_dash(grant.node.as_ref()), |prefix| format!("{prefix}*"))
+}
+
+fn describe(grant: &Grant) -> String {
+    fields([
+        ("Name", grant.name.to_string()),
+        ("Service", grant.service.to_string()),
+        ("Nodes", nodes(grant)),
+        ("Cluster", grant.cluster.to_string()),
+        ("Namespace", or_dash(grant.namespace.as_ref())),
+        ("Partition", or_dash(grant.partition.as_ref())),
+        ("Global", grant.global.to_string()),
+        ("Roles", joined(&grant.roles)),
+        ("Policies", joined(&grant.policies)),
+        ("Created", moment(grant.created_at)),
+        ("Updated", moment(grant.updated_at)),
+    ])
+}
+
+impl Row for Grant {
+    const HEADER: &[&str] = &["NAME", "SERVICE", "NODES", "CLUSTER", "GLOBAL", "ROLES", "POLICIES"];
+
+    fn cells(&self) -> Vec<String> {
+        vec![
+            self.name.to_string(),
+            self.service.to_string(),
+            nodes(self),
+            self.cluster.to_string(),
+            self.global.to_string(),
+            joined(&self.roles),
+            joined(&self.policies),
+        ]
+    }
+}

@@ -1,0 +1,165 @@
+use std::{
+    io::{self, BufRead, Read},
+    process::ExitCode,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail};
+use indicatif::{ProgressBar, ProgressStyle};
+use uuid::Uuid;
+
+use super::{
+    Filters, TRY_LATER,
+    caller::{Options, Row},
+    give_up,
+};
+use crate::{
+    cli::output::{self, count},
+    client::Calls,
+    model::{Span, TokenState},
+    wire::{Backlog, RevocationRequest, Revoked, TokenQuery},
+};
+
+const FILTERS: [&str; 4] = ["node", "service", "grant", "accessor_id"];
+const PREVIEW_ROWS: u16 = 20;
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+/// End the allocations that match every filter given, and delete their tokens from Consul
+///
+/// It shows what it would end, and asks first. Revoking is not banning: to keep a node out, first remove its grant or
+/// its Consul token.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  sibroker revoke --node web-01 --wait\n  sibroker revoke --service web --dry-run")]
+#[command(group = clap::ArgGroup::new("which").required(true).multiple(true).args(FILTERS).arg("overdue"))]
+pub struct Args {
+    #[command(flatten)]
+    filters: Filters,
+    /// Only the one that holds the token with this accessor ID
+    #[arg(long = "accessor", alias = "accessor-id", value_name = "ID")]
+    accessor_id: Option<Uuid>,
+    /// In place of filters: those whose lease has run out, while expiry is held
+    #[arg(long, conflicts_with_all = FILTERS)]
+    overdue: bool,
+    /// Do not ask
+    #[arg(long, short)]
+    yes: bool,
+    /// Only show what it would end
+    #[arg(long)]
+    dry_run: bool,
+    /// Return only once these tokens, and all that were queued before them, are gone from Consul
+    #[arg(long)]
+    wait: bool,
+    /// How long to wait. After that it exits 75, and the brokers carry on
+    #[arg(long, requires = "wait", value_name = "DURATION", default_value = "10m")]
+    timeout: Span,
+    #[command(flatten)]
+    options: Options,
+}
+
+impl Args {
+    pub async fn run(self) -> Result<ExitCode> {
+        let caller = self.options.caller()?;
+        let calls = caller.calls();
+        let Filters { node, service, grant } = self.filters;
+        let overdue = self.overdue.then_some(true);
+        let request = RevocationRequest { node, service, grant, accessor_id: self.accessor_id, overdue, dry_run: None };
+
+        let mut ended = Revoked { allocations: 0, tokens: 0 };
+        if self.yes && !self.dry_run {
+            ended = calls.revoke(&request).await?;
+        } else {
+            let (matching, preview) = preview(calls, &request).await?;
+            if self.dry_run {
+                return caller.show(&matching, |_| preview).map(|()| ExitCode::SUCCESS);
+            }
+            // With nothing to ask about, nothing is sent: what starts to match meanwhile was never agreed to.
+            if matching.allocations > 0 {
+                confirm(&preview)?;
+                ended = calls.revoke(&request).await?;
+            }
+        }
+        caller.show(&ended, |ended| format!("Ended {}.\n", summary(ended)))?;
+        if self.wait { wait_until_clean(calls, self.timeout).await } else { Ok(ExitCode::SUCCESS) }
+    }
+}
+
+pub fn summary(ended: &Revoked) -> String {
+    format!("{} with {}", count(ended.allocations, "allocation"), count(ended.tokens, "token"))
+}
+
+/// The exact counts, and for people, the first of the tokens that match.
+async fn preview(calls: Calls<'_>, request: &RevocationRequest) -> Result<(Revoked, String)> {
+    let matching = calls.revoke(&RevocationRequest { dry_run: Some(true), ..request.clone() }).await?;
+    let mut text = String::new();
+    if matching.tokens > 0 && request.overdue.is_none() {
+        let RevocationRequest { node, service, grant, accessor_id, .. } = request.clone();
+        let (state, limit) = (Some(TokenState::Active), Some(PREVIEW_ROWS));
+        let query = TokenQuery { node, service, grant, accessor_id, state, limit, ..Default::default() };
+        let sample = calls.token_list(&query).await?.items;
+        text += &Row::table(&sample);
+        if let unlisted @ 1.. = matching.tokens.saturating_sub(sample.len() as u64) {
+            text += &format!("... and {unlisted} more\n");
+        }
+    }
+    Ok((matching, format!("{text}This would end {}.\n", summary(&matching))))
+}
+
+fn confirm(preview: &str) -> Result<()> {
+    output::tell(format_args!("{preview}Go ahead? [y/N] "));
+    let mut answer = String::new();
+    io::stdin().lock().take(100).read_line(&mut answer).context("cannot read the answer")?;
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ if answer.is_empty() => bail!("no answer, so nothing was revoked; a script passes --yes"),
+        _ => bail!("nothing was revoked"),
+    }
+}
+
+async fn wait_until_clean(calls: Calls<'_>, timeout: Span) -> Result<ExitCode> {
+    let queued = Instant::now();
+    // It draws on stderr, and only if that is a terminal.
+    let bar = ProgressBar::new(0).with_style(ProgressStyle::with_template("Deleting {wide_bar} {pos}/{len}")?);
+    let outcome = loop {
+        let waited = queued.elapsed();
+        let obstacle = match calls.status().await {
+            Ok(status) if is_clean(&status.backlog, waited) => break Ok(()),
+            Ok(status) => {
+                let left = status.backlog.tokens;
+                let total = left.max(bar.length().unwrap_or(0));
+                bar.set_length(total);
+                bar.set_position(total - left);
+                format!("{} left; `sibroker token list --state revoking` says why", count(left, "token"))
+            }
+            Err(error) if error.is_passing() => error.to_string(),
+            Err(error) => return Err(error).context("revoked, but cannot follow the deletion"),
+        };
+        if queued.elapsed() >= timeout.0 {
+            break Err(obstacle);
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+    };
+    bar.finish_and_clear();
+    if let Err(obstacle) = outcome {
+        return Ok(give_up(TRY_LATER, format_args!("Consul is not clean after {timeout}: {obstacle}")));
+    }
+    output::tell("Consul is clean.\n");
+    Ok(ExitCode::SUCCESS)
+}
+
+/// A busy fleet's backlog is never empty. Ours have left it once all that it holds was queued after them.
+fn is_clean(backlog: &Backlog, waited: Duration) -> bool {
+    backlog.tokens == 0 || backlog.oldest_seconds < waited.as_secs_f64()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_was_queued_first_is_waited_for() {
+        let after_ten_seconds =
+            |tokens, oldest_seconds| is_clean(&Backlog { tokens, oldest_seconds }, Duration::from_secs(10));
+        assert!(after_ten_seconds(0, 0.0) && after_ten_seconds(500, 9.0));
+        assert!(!after_ten_seconds(1, 10.1));
+    }
+}

@@ -1,0 +1,74 @@
+use std::process::ExitCode;
+
+use anyhow::Result;
+use uuid::Uuid;
+
+use super::{
+    Filters,
+    caller::{Limit, Options, Row},
+};
+use crate::{
+    cli::output::or_dash,
+    model::{Name, TokenState},
+    wire::{Token, TokenQuery},
+};
+
+/// Look at the tokens on record
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  sibroker token list --service web")]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List tokens, without their secrets
+    #[command(after_help = "Example:\n  sibroker token list --state revoking")]
+    List {
+        #[command(flatten)]
+        filters: Filters,
+        /// Only those in this state: pending, active, missing, revoking or revoked
+        #[arg(long)]
+        state: Option<TokenState>,
+        /// Only those in this cluster
+        #[arg(long)]
+        cluster: Option<Name>,
+        /// Only the one with this accessor ID
+        #[arg(long = "accessor", alias = "accessor-id", value_name = "ID")]
+        accessor_id: Option<Uuid>,
+        #[command(flatten)]
+        limit: Limit,
+    },
+}
+
+impl Args {
+    pub async fn run(self) -> Result<ExitCode> {
+        let caller = self.options.caller()?;
+        let Action::List { filters: Filters { node, service, grant }, state, cluster, accessor_id, limit } =
+            self.action;
+        let query = TokenQuery { node, service, grant, state, cluster, accessor_id, ..Default::default() };
+        let fetch = async |limit, after| caller.calls().token_list(&TokenQuery { limit, after, ..query.clone() }).await;
+        caller.list(limit, fetch).await?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Row for Token {
+    const HEADER: &[&str] = &["ACCESSOR", "STATE", "SERVICE", "NODE", "CLUSTER", "ALLOCATION", "TASK", "ERROR"];
+
+    fn cells(&self) -> Vec<String> {
+        vec![
+            or_dash(self.accessor_id),
+            self.state.to_string(),
+            or_dash(self.service.as_ref()),
+            or_dash(self.node.as_ref()),
+            self.cluster.to_string(),
+            self.allocation.to_string(),
+            self.task.to_string(),
+            or_dash(self.last_error.as_ref()),
+        ]
+    }
+}
