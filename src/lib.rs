@@ -2,6 +2,7 @@
 
 #![warn(clippy::unwrap_used)]
 
+mod agent;
 mod cli;
 mod client;
 mod consul;

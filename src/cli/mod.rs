@@ -2,9 +2,13 @@
 
 mod admin;
 mod completions;
+mod fetch;
 mod keygen;
 mod man;
 mod output;
+mod release;
+mod renew;
+mod run;
 
 use std::process::ExitCode;
 
@@ -22,6 +26,10 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Keygen(keygen::Args),
+    Run(run::Args),
+    Fetch(fetch::Args),
+    Renew(renew::Args),
+    Release(release::Args),
     #[command(flatten)]
     Admin(admin::Command),
     Completions(completions::Args),
@@ -40,6 +48,10 @@ pub fn main() -> ExitCode {
 async fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Keygen(args) => args.run(),
+        Command::Run(args) => args.run().await,
+        Command::Fetch(args) => args.run().await,
+        Command::Renew(args) => args.run().await,
+        Command::Release(args) => args.run().await,
         Command::Admin(command) => command.run().await,
         Command::Completions(args) => args.run(),
         Command::Man(args) => args.run(),

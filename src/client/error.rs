@@ -4,7 +4,7 @@ use std::{error::Error as _, time::Duration};
 
 use reqwest::{
     StatusCode,
-    header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER},
+    header::{HeaderMap, RETRY_AFTER},
 };
 use time::{OffsetDateTime, format_description::well_known::Rfc2822};
 
@@ -64,11 +64,8 @@ impl Error {
 
     /// A foreign body is never quoted, as a proxy's page may repeat the request's headers.
     pub(super) fn from_answer(broker: &str, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
-        let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-        let retry_after = parse_retry_after(header(RETRY_AFTER));
-        let is_ours = |problem: &Problem| {
-            header(CONTENT_TYPE).starts_with("application/problem+json") && problem.status == status.as_u16()
-        };
+        let retry_after = headers.get(RETRY_AFTER).and_then(|value| parse_retry_after(value.to_str().ok()?));
+        let is_ours = |problem: &Problem| problem.status == status.as_u16();
         let Some(mut problem) = serde_json::from_slice(body).ok().filter(is_ours) else {
             let cause = format!("{broker}: {status}, but not in a form that a broker of this version sends");
             return Self::Unreachable { cause, retry_after };
@@ -103,21 +100,20 @@ mod tests {
     const GONE: &str = r#"{"status": 404, "title": "Not Found", "code": "not_found", "detail": "no\u001b[2J",
         "retryable": false, "request_id": "1"}"#;
 
-    fn answer(status: u16, content_type: &str, body: &str) -> Error {
-        let headers = [(CONTENT_TYPE, content_type.parse().unwrap()), (RETRY_AFTER, "7".parse().unwrap())];
+    fn answer(status: u16, body: &str) -> Error {
+        let headers = [(RETRY_AFTER, "7".parse().unwrap())];
         Error::from_answer("lb", status.try_into().unwrap(), &HeaderMap::from_iter(headers), body.as_bytes())
     }
 
     #[test]
     fn only_a_brokers_own_problem_is_a_refusal() {
-        let refusal = answer(404, "application/problem+json", GONE);
+        let refusal = answer(404, GONE);
         assert!(refusal.has_code("not_found") && !refusal.is_passing());
         assert_eq!(refusal.to_string(), "no [2J (404 not_found, request 1)");
         for foreign in [
-            answer(404, "text/html", "<html>hunter2</html>"),
-            answer(403, "application/problem+json", r#"{"status": 403, "title": "hunter2"}"#),
-            answer(502, "application/problem+json", GONE),
-            answer(404, "text/plain", GONE),
+            answer(404, "<html>hunter2</html>"),
+            answer(403, r#"{"status": 403, "title": "hunter2"}"#),
+            answer(502, GONE),
         ] {
             assert!(foreign.is_passing() && foreign.problem().is_none() && !foreign.to_string().contains("hunter2"));
             assert_eq!(foreign.retry_after(), Some(Duration::from_secs(7)));

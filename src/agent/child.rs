@@ -1,0 +1,103 @@
+//! Starting the command: as its user, with its variables, and tied to our own life.
+
+use std::{
+    ffi::OsString,
+    io,
+    os::unix::process::ExitStatusExt,
+    process::{ExitCode, Stdio},
+};
+
+use anyhow::Context;
+use rustix::process::{Pid, Signal};
+use tokio::process::Command;
+
+use super::{Failure, environment::Environment, failure::code_for_signal, note, user::User};
+use crate::model::{Secret, printable};
+
+pub struct Child {
+    process: tokio::process::Child,
+    _watchdog: Option<tokio::process::Child>,
+}
+
+impl Child {
+    /// Call it on the main thread: Linux ties the child to the thread that started it.
+    pub fn start(words: &[OsString], environment: &Environment, token: Option<&Secret>) -> Result<Self, Failure> {
+        let (program, arguments) = words.split_first().context("no command was given").map_err(Failure::Usage)?;
+        let mut command = Command::new(program);
+        command.args(arguments).kill_on_drop(true);
+        command.env_clear().envs(std::env::vars_os().filter(|(name, _)| !environment.withholds(name)));
+        if let Some(account) = environment.user.as_ref().and_then(|user| user.account.as_ref()) {
+            command.env("HOME", &account.dir).env("USER", &account.name).env("LOGNAME", &account.name);
+        }
+        command.envs(environment.variables(token));
+        confine(&mut command, environment.user.clone());
+        let cannot_start = |cause| Failure::CannotStart { program: printable(&program.to_string_lossy(), 300), cause };
+        let process = command.spawn().map_err(cannot_start)?;
+        let watchdog = process.id().filter(|_| !cfg!(target_os = "linux")).map(watchdog).transpose();
+        Ok(Self { process, _watchdog: watchdog.context("cannot start the command's watchdog")? })
+    }
+
+    /// Does nothing once the child has been waited for, so its ID cannot be another process's.
+    pub fn signal(&self, signal: Signal) {
+        let pid = self.process.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+        if let Some(Err(error)) = pid.map(|pid| rustix::process::kill_process(pid, signal)) {
+            note(format_args!("cannot signal the command: {error}"));
+        }
+    }
+
+    /// Its exit code as a shell would report it.
+    pub async fn wait(&mut self) -> anyhow::Result<ExitCode> {
+        let status = self.process.wait().await.context("cannot wait for the command")?;
+        let own = status.code().and_then(|code| u8::try_from(code).ok());
+        Ok(own.or(status.signal().map(code_for_signal)).map_or(ExitCode::FAILURE, ExitCode::from))
+    }
+}
+
+/// The standard library can set neither supplementary groups nor a parent-death signal.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+fn confine(command: &mut Command, user: Option<User>) {
+    use nix::unistd::{setgid, setgroups, setuid};
+
+    let parent = rustix::process::getpid();
+    let before_exec = move || {
+        if let Some(user) = &user {
+            setgroups(&user.groups)?;
+            setgid(user.gid)?;
+            setuid(user.uid)?;
+        }
+        // Last, as a change of user clears it. If we died before it was set, it would never fire.
+        rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        if rustix::process::getppid() == Some(parent) { Ok(()) } else { Err(rustix::io::Errno::SRCH.into()) }
+    };
+    // SAFETY: between fork and exec the closure only makes system calls: it allocates nothing and takes no lock.
+    unsafe { command.pre_exec(before_exec) };
+}
+
+#[cfg(not(target_os = "linux"))]
+fn confine(command: &mut Command, user: Option<User>) {
+    if let Some(user) = user {
+        command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
+    }
+}
+
+/// Where there is no parent-death signal: a shell that kills `pid` when its input closes, as it does when we die.
+/// Dropping the handle kills the shell first.
+fn watchdog(pid: u32) -> io::Result<tokio::process::Child> {
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", r#"read -r _; kill -KILL "$0""#, &pid.to_string()]).env_clear().process_group(0);
+    shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true).spawn()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn the_watchdog_kills_when_its_input_closes() {
+        let mut sleeper = Command::new("sleep").arg("60").kill_on_drop(true).spawn().unwrap();
+        let mut watchdog = watchdog(sleeper.id().unwrap()).unwrap();
+        drop(watchdog.stdin.take());
+        assert_eq!(sleeper.wait().await.unwrap().signal(), Some(Signal::KILL.as_raw()));
+    }
+}

@@ -1,0 +1,244 @@
+//! Files in a directory that someone else may be able to change while we work, perhaps as root.
+//! Every step goes through the directory's handle, and none follows a link.
+
+use std::{
+    fs::{File, Permissions},
+    io::{self, Read, Write},
+    os::unix::fs::{MetadataExt, PermissionsExt, fchown},
+    path::{Component, Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::{
+    fs::{self, AtFlags, Mode, OFlags},
+    io::Errno,
+};
+
+use super::user::User;
+
+const MAX_LINKS: u32 = 40;
+const MAX_READ_BYTES: u64 = 1 << 20;
+/// `NONBLOCK`, or a FIFO in a file's place would hang us.
+const CAREFULLY: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK);
+/// To pass through a directory, even one that we may not list.
+#[cfg(target_os = "linux")]
+const PASSING: OFlags = OFlags::PATH;
+#[cfg(not(target_os = "linux"))]
+const PASSING: OFlags = OFlags::RDONLY;
+
+/// The one absolute name of a path that need not exist. A link on the way, such as `/var/run`, counts only where
+/// nobody but root or we could have put it.
+pub fn resolve(path: &Path) -> Result<PathBuf> {
+    resolve_within(&std::path::absolute(path)?, MAX_LINKS)
+}
+
+fn resolve_within(path: &Path, links_left: u32) -> Result<PathBuf> {
+    let mut resolved = PathBuf::new();
+    let mut components = path.components();
+    while let Some(component) = components.next() {
+        if component == Component::ParentDir {
+            resolved.pop();
+            continue;
+        }
+        let next = resolved.join(component);
+        let Ok(target) = next.read_link() else {
+            resolved = next;
+            continue;
+        };
+        let parent = resolved.metadata()?;
+        ensure!(
+            [0, rustix::process::geteuid().as_raw()].contains(&parent.uid()) && parent.mode() & 0o022 == 0,
+            "{} is a symbolic link in a directory that others can write to; name the real directory",
+            next.display()
+        );
+        let links_left = links_left.checked_sub(1).context("too many symbolic links")?;
+        return resolve_within(&resolved.join(target).join(components.as_path()), links_left);
+    }
+    Ok(resolved)
+}
+
+pub struct Directory {
+    handle: File,
+    path: PathBuf,
+}
+
+impl Directory {
+    /// `None` if it does not exist. The path must come from [`resolve`].
+    pub fn open(path: &Path) -> Result<Option<Self>> {
+        match Self::walk(path, None) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            opened => opened.map(Some).with_context(|| format!("cannot open the directory {}", path.display())),
+        }
+    }
+
+    /// Makes whatever is missing: the directory with `mode`, its parents so that anyone can pass, whatever the umask.
+    pub fn create(path: &Path, mode: u32) -> Result<Self> {
+        Self::walk(path, Some(mode)).with_context(|| format!("cannot create the directory {}", path.display()))
+    }
+
+    fn walk(path: &Path, create: Option<u32>) -> io::Result<Self> {
+        let enter = |parent: &File, name: &Path, access| {
+            fs::openat(parent, name, access | OFlags::DIRECTORY | CAREFULLY, Mode::empty()).map(File::from)
+        };
+        let mut handle = File::open("/")?;
+        let mut names = path.iter().skip(1).map(Path::new).peekable();
+        while let Some(name) = names.next() {
+            handle = match (enter(&handle, name, PASSING), create) {
+                (Err(Errno::NOENT), Some(mode)) => {
+                    // Instances that start together race to make the same parents.
+                    tolerate(Errno::EXIST, fs::mkdirat(&handle, name, Mode::RWXU))?;
+                    let made = enter(&handle, name, OFlags::RDONLY)?;
+                    made.set_permissions(Permissions::from_mode(if names.peek().is_some() { 0o755 } else { mode }))?;
+                    if let Ok(parent) = enter(&handle, Path::new("."), OFlags::RDONLY) {
+                        parent.sync_all()?;
+                    }
+                    made
+                }
+                (entered, _) => entered?,
+            };
+        }
+        Ok(Self { handle: enter(&handle, Path::new("."), OFlags::RDONLY)?, path: path.to_owned() })
+    }
+
+    /// Lets `user` enter, with the smallest change that does it.
+    pub fn admit(&self, user: &User) -> Result<()> {
+        let change = || {
+            let metadata = self.handle.metadata()?;
+            if user.can_enter(&metadata) {
+                return Ok(());
+            }
+            let mut mode = metadata.mode() & 0o7777;
+            match user.search_bit(&metadata) {
+                // Not everyone, but the user's group, which must not inherit the right to write from the old one.
+                0o001 => {
+                    self.handle.set_permissions(Permissions::from_mode(mode & !0o020))?;
+                    fchown(&self.handle, None, Some(user.gid.as_raw()))?;
+                    mode = mode & !0o020 | 0o010;
+                }
+                bit => mode |= bit,
+            }
+            self.handle.set_permissions(Permissions::from_mode(mode))
+        };
+        change().with_context(|| format!("cannot let --user enter {}", self.path.display()))
+    }
+
+    /// The start of a regular file, or `None` if nothing has that name.
+    pub fn read(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        let read = || {
+            let file = match fs::openat(&self.handle, name, OFlags::RDONLY | CAREFULLY, Mode::empty()) {
+                Err(Errno::NOENT) => return Ok(None),
+                opened => File::from(opened?),
+            };
+            if !file.metadata()?.is_file() {
+                bail!("it is not a regular file");
+            }
+            let mut bytes = Vec::new();
+            file.take(MAX_READ_BYTES).read_to_end(&mut bytes)?;
+            Ok(Some(bytes))
+        };
+        read().with_context(|| self.cannot("read", name))
+    }
+
+    /// Atomic and durable. Nobody else can read the file before it has its owner and mode. One writer at a time.
+    pub fn replace(&self, name: &str, content: &[u8], mode: u32, owner: Option<&User>) -> Result<()> {
+        let draft = draft_of(name);
+        let write = || {
+            self.unlink(&draft)?;
+            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | CAREFULLY;
+            let mut file = File::from(fs::openat(&self.handle, &draft, flags, Mode::RUSR)?);
+            file.write_all(content)?;
+            if let Some(owner) = owner {
+                fchown(&file, Some(owner.uid.as_raw()), Some(owner.gid.as_raw()))?;
+            }
+            file.set_permissions(Permissions::from_mode(mode))?;
+            file.sync_all()?;
+            // A rename replaces anything but a directory.
+            let _ = fs::unlinkat(&self.handle, name, AtFlags::REMOVEDIR);
+            self.rename(&draft, name)
+        };
+        write().inspect_err(|_| drop(self.unlink(&draft))).with_context(|| self.cannot("write", name))
+    }
+
+    pub fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::renameat(&self.handle, from, &self.handle, to)?;
+        self.handle.sync_all()
+    }
+
+    /// Also removes what a crash in [`Self::replace`] left.
+    pub fn remove(&self, names: &[&str]) -> Result<()> {
+        for name in names {
+            self.unlink(name)
+                .and_then(|()| self.unlink(&draft_of(name)))
+                .with_context(|| self.cannot("remove", name))?;
+        }
+        self.handle.sync_all().with_context(|| format!("cannot sync {}", self.path.display()))
+    }
+
+    /// `None` if another process has the lock. It ends with the file's handle, however this process ends.
+    pub fn try_lock(&self, name: &str) -> Result<Option<File>> {
+        let lock = || -> io::Result<_> {
+            let flags = OFlags::RDWR | OFlags::CREATE | CAREFULLY;
+            let file = File::from(fs::openat(&self.handle, name, flags, Mode::RUSR | Mode::WUSR)?);
+            match file.try_lock() {
+                Err(std::fs::TryLockError::WouldBlock) => return Ok(None),
+                locked => locked?,
+            }
+            // Its last holder removes the file. A lock on a removed one would keep nobody out.
+            Ok((file.metadata()?.nlink() > 0).then_some(file))
+        };
+        lock().with_context(|| self.cannot("lock", name))
+    }
+
+    fn unlink(&self, name: &str) -> io::Result<()> {
+        let remove = |flags| tolerate(Errno::NOENT, fs::unlinkat(&self.handle, name, flags));
+        remove(AtFlags::empty()).or_else(|error| remove(AtFlags::REMOVEDIR).map_err(|_| error))
+    }
+
+    fn cannot(&self, verb: &str, name: &str) -> String {
+        format!("cannot {verb} {}", self.path.join(name).display())
+    }
+}
+
+fn draft_of(name: &str) -> String {
+    format!(".{name}.new")
+}
+
+fn tolerate(harmless: Errno, outcome: rustix::io::Result<()>) -> io::Result<()> {
+    outcome.or_else(|error| if error == harmless { Ok(()) } else { Err(error.into()) })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    fn private_root() -> (tempfile::TempDir, PathBuf) {
+        let root = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir().unwrap();
+        let path = root.path().canonicalize().unwrap();
+        (root, path)
+    }
+
+    #[test]
+    fn every_spelling_of_a_path_resolves_alike_before_it_exists() {
+        let (_root, path) = private_root();
+        symlink("real", path.join("link")).unwrap();
+        for spelling in ["real/web", "real//./web/", "link/web", "other/../link/web"] {
+            assert_eq!(resolve(&path.join(spelling)).unwrap(), path.join("real/web"));
+        }
+        symlink("loop", path.join("loop")).unwrap();
+        assert!(resolve(&path.join("loop")).is_err());
+    }
+
+    #[test]
+    fn a_link_that_others_could_have_made_is_never_followed() {
+        let (_root, path) = private_root();
+        std::fs::create_dir(path.join("real")).unwrap();
+        let resolved = resolve(&path.join("link/web")).unwrap();
+        symlink("real", path.join("link")).unwrap();
+        assert!(Directory::create(&resolved, 0o700).is_err(), "swapped in after the path was resolved");
+        std::fs::set_permissions(&path, Permissions::from_mode(0o777)).unwrap();
+        assert!(resolve(&resolved).unwrap_err().to_string().contains("symbolic link"));
+        assert!(!path.join("real/web").exists());
+    }
+}

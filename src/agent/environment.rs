@@ -1,0 +1,187 @@
+//! What the task is given: the files in its secrets directory, and the variables that point to them.
+
+use std::{collections::BTreeMap, ffi::OsStr, path::PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{TokenOptions, directory::Directory, instance::Location, note, options::Network, user::User};
+use crate::{consul::Endpoint, files, model::Secret};
+
+pub const TOKEN_FILE: &str = "si_token";
+const ENV_FILE: &str = "consul.env";
+/// Each variable that names one of the node's TLS files, and the name of the task's copy.
+const TLS_COPIES: [(&str, &str); 3] = [
+    ("CONSUL_CACERT", "consul_ca_file.pem"),
+    ("CONSUL_CLIENT_CERT", "consul_cert_file.pem"),
+    ("CONSUL_CLIENT_KEY", "consul_key_file.pem"),
+];
+pub const ALL_FILES: [&str; 5] = [TOKEN_FILE, ENV_FILE, TLS_COPIES[0].1, TLS_COPIES[1].1, TLS_COPIES[2].1];
+const TLS_SWITCHES: [&str; 2] = ["CONSUL_HTTP_SSL", "CONSUL_HTTP_SSL_VERIFY"];
+const TOKEN_VARIABLES: [&str; 2] = ["CONSUL_HTTP_TOKEN", "CONSUL_HTTP_TOKEN_FILE"];
+const FILE_MODE: u32 = 0o440;
+
+type Variables = BTreeMap<String, String>;
+
+pub struct Environment {
+    pub location: Location,
+    pub user: Option<User>,
+    /// The node's own way to Consul.
+    pub consul: Endpoint,
+    /// All but the token's two.
+    variables: Variables,
+    /// The token's file as the task sees it. `None` if the user gave the task a token of their own.
+    token_path: Option<String>,
+    /// The name of each copy, and its source.
+    tls_copies: Vec<(&'static str, PathBuf)>,
+    shares_tls: bool,
+    writes_env_file: bool,
+}
+
+impl Environment {
+    pub fn for_child(options: &TokenOptions, location: Location) -> Result<Self> {
+        let consul = Endpoint::from_env()?;
+        let task_dir = options.task_secrets_dir.as_ref().unwrap_or(&location.secrets_dir);
+        let task_path =
+            |name| task_dir.join(name).to_str().map(String::from).context("--task-secrets-dir must be UTF-8");
+        let mut variables = route_to_consul(options, &consul)?;
+        let mut tls_copies = Vec::new();
+        if !options.no_share_tls {
+            let sources = [&consul.tls.ca_file, &consul.tls.cert_file, &consul.tls.key_file];
+            for ((variable, copy), source) in TLS_COPIES.into_iter().zip(sources) {
+                let Some(source) = source else { continue };
+                files::read_text(source).context(variable)?;
+                variables.insert(variable.into(), task_path(copy)?);
+                tls_copies.push((copy, source.clone()));
+            }
+        }
+        let given = options.env.iter().map(|text| parse_assignment(text)).collect::<Result<Variables>>()?;
+        let has_own_token = TOKEN_VARIABLES.iter().any(|name| given.contains_key(*name));
+        let token_path = (!has_own_token).then(|| task_path(TOKEN_FILE)).transpose()?;
+        variables.extend(given);
+        let user = options.user.as_deref().map(User::look_up).transpose().context("--user")?.flatten();
+        if let (Some(user), None) = (&user, &options.task_secrets_dir) {
+            warn_if_out_of_reach(user, &location);
+        }
+        let shares_tls = !options.no_share_tls;
+        Ok(Self { location, user, consul, variables, token_path, tls_copies, shares_tls, writes_env_file: false })
+    }
+
+    pub fn for_env_file(options: &TokenOptions, location: Location) -> Result<Self> {
+        let environment = Self { writes_env_file: true, ..Self::for_child(options, location)? };
+        // Found now, a bad value costs no token.
+        env_file(&environment.variables(Some(&Secret::new(""))))?;
+        Ok(environment)
+    }
+
+    /// The variables to set. They hold the token.
+    pub fn variables(&self, token: Option<&Secret>) -> Variables {
+        let mut variables = self.variables.clone();
+        if let (Some(token), Some(path)) = (token, &self.token_path) {
+            variables.extend(TOKEN_VARIABLES.map(String::from).into_iter().zip([token.expose().into(), path.clone()]));
+        }
+        variables
+    }
+
+    /// Whether a child must not inherit this variable from us.
+    pub fn withholds(&self, name: &OsStr) -> bool {
+        let name = name.to_string_lossy();
+        let mut about_tls =
+            TLS_COPIES.iter().map(|(variable, _)| variable).chain(&TLS_SWITCHES).chain(&["CONSUL_CAPATH"]);
+        name.starts_with("SIBROKER_TOKEN")
+            || name.starts_with("CONSUL_HTTP_TOKEN")
+            // Readiness is ours to report.
+            || name == "NOTIFY_SOCKET"
+            || (!self.shares_tls && about_tls.any(|variable| *variable == name))
+    }
+
+    /// The secrets directory, made if need be. It is opened anew each time, as it may have been wiped.
+    pub fn open_directory(&self) -> Result<Directory> {
+        let directory = Directory::create(&self.location.secrets_dir, 0o750)?;
+        self.user.iter().try_for_each(|user| directory.admit(user))?;
+        Ok(directory)
+    }
+
+    /// Writes every file, whatever stands in its place, and removes those that other flags left. The token goes last,
+    /// so that whoever waits for it finds the rest.
+    pub fn install(&self, token: Option<&Secret>) -> Result<()> {
+        let mut wanted = Vec::new();
+        for (copy, source) in &self.tls_copies {
+            wanted.push((*copy, files::read_text(source)?));
+        }
+        if self.writes_env_file {
+            wanted.push((ENV_FILE, env_file(&self.variables(token))?));
+        }
+        wanted.extend(token.map(|token| (TOKEN_FILE, token.expose().to_owned())));
+
+        let directory = self.open_directory()?;
+        let unwanted: Vec<_> =
+            ALL_FILES.into_iter().filter(|file| wanted.iter().all(|(name, _)| name != file)).collect();
+        directory.remove(&unwanted)?;
+        wanted
+            .iter()
+            .try_for_each(|(name, text)| directory.replace(name, text.as_bytes(), FILE_MODE, self.user.as_ref()))
+    }
+}
+
+/// The variables that say where Consul is, and whether it speaks TLS.
+fn route_to_consul(options: &TokenOptions, consul: &Endpoint) -> Result<Variables> {
+    let mut variables = Variables::new();
+    let mut set = |name: &str, value: &str| drop(variables.insert(name.into(), value.into()));
+    if !options.no_share_tls {
+        for name in TLS_SWITCHES {
+            std::env::var(name)
+                .iter()
+                .map(|value| value.trim())
+                .filter(|value| !value.is_empty())
+                .for_each(|value| set(name, value));
+        }
+    }
+    let Some(socket) = &options.consul_socket else {
+        set("CONSUL_HTTP_ADDR", consul.address().trim_end_matches('/'));
+        consul.tls.server_name.iter().for_each(|name| set("CONSUL_TLS_SERVER_NAME", name));
+        return Ok(variables);
+    };
+    ensure!(options.network == Network::Bridge, "--consul-socket needs --network bridge");
+    set("CONSUL_HTTP_ADDR", &format!("unix://{}", socket.trim_start_matches("unix://")));
+    if consul.uses_tls() {
+        set("CONSUL_TLS_SERVER_NAME", "localhost");
+        // The node may say so only by its `https://`, which a socket's address cannot carry.
+        if !options.no_share_tls && !consul.ssl {
+            set("CONSUL_HTTP_SSL", "true");
+        }
+    }
+    Ok(variables)
+}
+
+/// The parents are not ours to open up.
+fn warn_if_out_of_reach(user: &User, location: &Location) {
+    let mut parents = location.secrets_dir.ancestors().skip(1);
+    if let Some(closed) = parents.find(|path| path.metadata().is_ok_and(|metadata| !user.can_enter(&metadata))) {
+        note(format_args!("the mode of {} does not let --user reach the secrets directory", closed.display()));
+    }
+}
+
+/// The text is not repeated in the error, as it may be a secret.
+fn parse_assignment(text: &str) -> Result<(String, String)> {
+    let is_name = |name: &str| {
+        name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    };
+    let (name, value) = text
+        .split_once('=')
+        .filter(|(name, _)| is_name(name))
+        .context("--env must be NAME=VALUE, with a name of letters, digits and '_' that does not start with a digit")?;
+    Ok((name.into(), value.into()))
+}
+
+/// Lines that mean the same to a shell and to systemd. Only values that need it are quoted, as Docker keeps quotes.
+fn env_file(variables: &Variables) -> Result<String> {
+    let line = |(name, value): (&String, &String)| {
+        ensure!(!value.contains(['\n', '\r']), "{name} has a line break, which {ENV_FILE} cannot hold");
+        if value.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:,@%+=".contains(c)) {
+            return Ok(format!("{name}={value}\n"));
+        }
+        let escaped = ['\\', '"', '$', '`'].iter().fold(value.clone(), |text, c| text.replace(*c, &format!("\\{c}")));
+        Ok(format!("{name}=\"{escaped}\"\n"))
+    };
+    variables.iter().map(line).collect()
+}

@@ -1,0 +1,56 @@
+//! The signals that `run` catches, so that they reach the child and do not end its wrapper.
+
+use std::task::Poll;
+
+use anyhow::{Context, Result};
+use rustix::process::Signal;
+use tokio::signal::unix::{self, SignalKind};
+
+pub const FORWARDED: [(&str, Signal); 8] = [
+    ("HUP", Signal::HUP),
+    ("INT", Signal::INT),
+    ("QUIT", Signal::QUIT),
+    ("TERM", Signal::TERM),
+    ("USR1", Signal::USR1),
+    ("USR2", Signal::USR2),
+    ("ALRM", Signal::ALARM),
+    ("WINCH", Signal::WINCH),
+];
+
+pub fn named(name: &str) -> Option<Signal> {
+    let name = name.to_ascii_uppercase();
+    let bare = name.strip_prefix("SIG").unwrap_or(&name);
+    FORWARDED.into_iter().find(|(known, _)| *known == bare).map(|(_, signal)| signal)
+}
+
+pub fn asks_to_stop(signal: Signal) -> bool {
+    [Signal::TERM, Signal::INT, Signal::QUIT].contains(&signal)
+}
+
+pub struct Signals(Vec<(Signal, unix::Signal)>);
+
+impl Signals {
+    pub fn listen() -> Result<Self> {
+        let listen = |(_, signal): (_, Signal)| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
+        FORWARDED.into_iter().map(listen).collect::<Result<_>>().map(Self).context("cannot catch signals")
+    }
+
+    pub async fn next(&mut self) -> Signal {
+        std::future::poll_fn(|context| {
+            let caught =
+                self.0.iter_mut().find_map(|(signal, queue)| queue.poll_recv(context).is_ready().then_some(*signal));
+            caught.map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
+    }
+
+    /// For the time before there is a child. The other signals are meant for it, and are dropped.
+    pub async fn next_fatal(&mut self) -> Signal {
+        loop {
+            let signal = self.next().await;
+            if asks_to_stop(signal) || signal == Signal::HUP {
+                return signal;
+            }
+        }
+    }
+}

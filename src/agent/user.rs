@@ -1,0 +1,75 @@
+//! The account that `--user` names.
+
+use std::{fs::Metadata, os::unix::fs::MetadataExt};
+
+use anyhow::{Context, Result, ensure};
+use nix::unistd::{self, Gid, Group, Uid};
+
+#[derive(Debug, Clone)]
+pub struct User {
+    pub uid: Uid,
+    pub gid: Gid,
+    /// The primary group and the supplementary ones.
+    pub groups: Vec<Gid>,
+    /// `None` for a number with no account, as containers use.
+    pub account: Option<unistd::User>,
+}
+
+impl User {
+    /// From `USER[:GROUP]`. `None` if that is who we are, and we could become nobody else.
+    pub fn look_up(text: &str) -> Result<Option<Self>> {
+        let (user, group) = text.split_once(':').map_or((text, None), |(user, group)| (user, Some(group)));
+        let (uid, account) = match (unistd::User::from_name(user)?, number(user).map(Uid::from_raw)) {
+            (Some(account), _) => (account.uid, Some(account)),
+            (None, uid) => {
+                let uid = uid.with_context(|| format!("there is no user {user:?}"))?;
+                (uid, unistd::User::from_uid(uid)?)
+            }
+        };
+        let gid = match group {
+            Some(group) => {
+                let gid = Group::from_name(group)?.map(|found| found.gid).or(number(group).map(Gid::from_raw));
+                gid.with_context(|| format!("there is no group {group:?}"))?
+            }
+            None => account.as_ref().map_or(Gid::from_raw(uid.as_raw()), |account| account.gid),
+        };
+        if !Uid::effective().is_root() {
+            let is_us = uid == Uid::effective() && (group.is_none() || gid == Gid::effective());
+            ensure!(is_us, "only root can act for another user or group");
+            return Ok(None);
+        }
+        let groups = account.as_ref().map_or(Ok(vec![gid]), |account| groups_of(&account.name, gid))?;
+        Ok(Some(Self { uid, gid, groups, account }))
+    }
+
+    /// Which of a directory's three search bits applies to this user.
+    pub fn search_bit(&self, directory: &Metadata) -> u32 {
+        if directory.uid() == self.uid.as_raw() {
+            0o100
+        } else if self.groups.contains(&Gid::from_raw(directory.gid())) {
+            0o010
+        } else {
+            0o001
+        }
+    }
+
+    pub fn can_enter(&self, directory: &Metadata) -> bool {
+        self.uid.is_root() || directory.mode() & self.search_bit(directory) != 0
+    }
+}
+
+/// The largest ID means "leave it as it is" to the system, which would leave the files to root.
+fn number(text: &str) -> Option<u32> {
+    text.parse().ok().filter(|id| *id != u32::MAX)
+}
+
+#[cfg(target_os = "linux")]
+fn groups_of(name: &str, primary: Gid) -> Result<Vec<Gid>> {
+    Ok(unistd::getgrouplist(&std::ffi::CString::new(name)?, primary)?)
+}
+
+/// macOS asks its directory service for a process's groups, so there is no list to set.
+#[cfg(not(target_os = "linux"))]
+fn groups_of(_name: &str, primary: Gid) -> Result<Vec<Gid>> {
+    Ok(vec![primary])
+}

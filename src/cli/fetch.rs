@@ -1,0 +1,30 @@
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::{agent, client::Connection, model::Lease};
+
+/// Get a token and write it to a directory, with consul.env beside it. Safe to run again
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  sibroker fetch --service web --node web-01 --secrets-dir /run/web
+
+The local Consul agent is found through the CONSUL_* variables.
+Exit codes: 75 try again later; 77 refused; 2 usage.")]
+pub struct Args {
+    #[command(flatten)]
+    token: agent::TokenOptions,
+    /// How long the token outlives the last `renew` or `fetch` [default: until it is released]
+    #[arg(long, value_name = "DURATION", help_heading = "Token")]
+    lease: Option<Lease>,
+    #[command(flatten)]
+    instance: agent::InstanceOptions,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Args {
+    pub async fn run(self) -> Result<ExitCode> {
+        Ok(agent::exit_code(agent::fetch(&self.token, self.lease, &self.instance, &self.connection).await))
+    }
+}
