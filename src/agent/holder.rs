@@ -30,7 +30,7 @@ pub struct Holder<'a> {
     pub instance: Instance<'a>,
     pub client: Client,
     pub agent: LocalAgent,
-    pub environment: &'a Environment,
+    environment: &'a Environment,
     options: &'a TokenOptions,
     connection: &'a Connection,
     terms: Terms,
@@ -122,9 +122,7 @@ impl<'a> Holder<'a> {
                 Answer::Issued(issued) => return Ok(issued),
                 Answer::Ended(id, reason) if std::mem::take(&mut may_begin_anew) => {
                     note(format_args!("the allocation {id} has ended ({reason}); asking for a new one"));
-                    if self.instance.state().claims.iter().all(|claim| claim.token.is_none()) {
-                        self.environment.location.remove_files()?;
-                    }
+                    self.instance.remove_stale_files()?;
                 }
                 Answer::Ended(id, reason) => return Err(ended_at_once(&id, reason)),
             }
@@ -233,9 +231,7 @@ impl<'a> Holder<'a> {
     /// The intent is on disk first, so whatever fails here is done by the next start.
     pub async fn release_on_exit(&mut self) {
         self.instance.intend_release(|_| true).unwrap_or_else(note);
-        if self.instance.state().claims.is_empty() {
-            self.environment.location.remove_files().unwrap_or_else(note);
-        }
+        self.instance.remove_stale_files().unwrap_or_else(note);
         self.release_leftovers().await;
     }
 

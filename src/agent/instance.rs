@@ -55,7 +55,7 @@ impl Location {
         files::parse_credential(&String::from_utf8_lossy(&bytes), TOKEN_FILE).ok()?
     }
 
-    pub fn remove_files(&self) -> Result<()> {
+    fn remove_files(&self) -> Result<()> {
         Directory::open(&self.secrets_dir)?.map_or(Ok(()), |directory| directory.remove(&ALL_FILES))
     }
 
@@ -151,6 +151,12 @@ impl<'a> Instance<'a> {
         self.update(|claims| claims.retain(|claim| claim.id != *id))
     }
 
+    /// Removes the files if they are left from an allocation that has ended.
+    pub fn remove_stale_files(&self) -> Result<()> {
+        let are_stale = self.state.claims.iter().all(|claim| claim.token.is_none());
+        if are_stale { self.location.remove_files() } else { Ok(()) }
+    }
+
     pub fn set_release(&mut self, id: &Name, release: Option<Release>) -> Result<()> {
         self.update(|claims| {
             claims.iter_mut().filter(|claim| claim.id == *id).for_each(|claim| claim.release = release)
@@ -201,7 +207,7 @@ impl<'a> Instance<'a> {
             }
             _ => {}
         }
-        if self.state.claims.iter().all(|other| other.id == claim.id || other.token.is_none()) {
+        if claim.token.is_some() {
             self.location.remove_files()?;
         }
         Ok(self.forget(&claim.id)?)

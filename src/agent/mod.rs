@@ -31,6 +31,7 @@ use renewal::Standing;
 use retry::Retries;
 use signals::Signals;
 use supervisor::Supervisor;
+use tokio::sync::watch;
 
 use crate::{client::Connection, model::Lease};
 
@@ -50,27 +51,24 @@ pub async fn run(
         acquired = holder.acquire(place.timeout.0) => acquired,
         signal = signals.next_fatal() => Err(Failure::Interrupted(signal)),
     };
-    match acquired {
+    let outcome = match acquired {
         Ok(held) => {
-            let (tokens, current) = tokio::sync::watch::channel(Some(held.secret));
+            let (tokens, current) = watch::channel(Some(held.secret));
             let keep = renewal::keep(&mut holder, lease, held.is_confirmed, tokens);
-            let outcome = supervisor.supervise(&mut signals, current, keep).await;
-            holder.release_on_exit().await;
-            outcome
+            supervisor.supervise(&mut signals, current, keep).await
+        }
+        Err(Failure::AclDisabled) if options.allow_no_acl => {
+            note("ACLs are disabled in Consul; starting the command without a token");
+            environment.install(None)?;
+            supervisor.supervise(&mut signals, watch::channel(None).1, std::future::pending()).await
         }
         Err(failure) => {
             holder.clean_up_after(&failure).await;
-            if !(matches!(failure, Failure::AclDisabled) && options.allow_no_acl) {
-                return Err(failure);
-            }
-            note("ACLs are disabled in Consul; starting the command without a token");
-            environment.install(None)?;
-            let (_never_changed, current) = tokio::sync::watch::channel(None);
-            let outcome = supervisor.supervise(&mut signals, current, std::future::pending()).await;
-            holder.release_on_exit().await;
-            outcome
+            return Err(failure);
         }
-    }
+    };
+    holder.release_on_exit().await;
+    outcome
 }
 
 /// Gets a token and writes the files.
@@ -124,6 +122,7 @@ pub async fn release(place: &InstanceOptions, connection: &Connection) -> Result
         return Ok(ExitCode::SUCCESS);
     }
     instance.intend_release(|_| true)?;
+    instance.remove_stale_files()?;
     let mut retries = Retries::new(place.timeout.0);
     while let Err(fault) = instance.deliver_releases(&client, retries.round_limit()).await {
         retries.wait_after(fault).await?;

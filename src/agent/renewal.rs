@@ -116,12 +116,12 @@ async fn pass(
     round_limit: Duration,
     tokens: &watch::Sender<Option<Secret>>,
 ) -> Result<Verdict, Fault> {
-    holder.client.refresh().map(drop).unwrap_or_else(note);
     // There is none when the last pass saw it end, and did not get as far as a new token.
     if let Some(claim) = holder.instance.state().in_use().cloned() {
         match renew(&holder.client, &claim, round_limit).await? {
             Standing::Good(recorded) if recorded.is_some_and(|recorded| recorded.to_string() == lease.to_string()) => {
-                holder.release_leftovers().await;
+                // What cannot be delivered now stays on record, and is reported at exit.
+                let _ = holder.instance.deliver_releases(&holder.client, round_limit).await;
                 return Ok(Verdict::Carry);
             }
             // The token came from the disk, so our lease has yet to be asked for.

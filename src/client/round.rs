@@ -38,11 +38,6 @@ impl Client {
         Ok(Self { brokers, preferred: AtomicUsize::new(0), http })
     }
 
-    /// Picks up changed TLS files.
-    pub fn refresh(&self) -> anyhow::Result<bool> {
-        self.http.refresh()
-    }
-
     /// Calls made with a Consul token.
     pub fn with_token<'a>(&'a self, token: &'a Secret) -> Calls<'a> {
         self.calls(Some(token), None)
@@ -86,6 +81,8 @@ impl Calls<'_> {
         complete: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<T, Error> {
         let Client { brokers, preferred, http } = self.client;
+        // Picks up renewed TLS files. One that is half written leaves the last good settings in place.
+        let _ = http.refresh();
         let (started, first) = (Instant::now(), preferred.load(Ordering::Relaxed));
         let mut fault: Option<Error> = None;
         for asked in 0..brokers.len() {
