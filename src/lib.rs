@@ -3,11 +3,18 @@
 #![warn(clippy::unwrap_used)]
 
 mod agent;
+mod api;
+mod broker;
 mod cli;
 mod client;
 mod consul;
 mod files;
+mod jobs;
+mod metrics;
 mod model;
+mod server;
+mod settings;
+mod store;
 mod tls;
 mod wire;
 

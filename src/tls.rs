@@ -43,7 +43,7 @@ impl ClientTls {
         let config = if uses_tls {
             self.config()?
         } else {
-            ClientConfig::builder().with_root_certificates(RootCertStore::empty()).with_no_client_auth()
+            client_builder()?.with_root_certificates(RootCertStore::empty()).with_no_client_auth()
         };
         Ok(reqwest::Client::builder()
             .tls_backend_preconfigured(config)
@@ -60,12 +60,12 @@ impl ClientTls {
             chain: if self.skip_verify {
                 None
             } else {
-                Some(WebPkiServerVerifier::builder(self.roots()?.into()).build()?)
+                Some(WebPkiServerVerifier::builder_with_provider(self.roots()?.into(), provider()).build()?)
             },
             name: name.context("the TLS server name is not a host name")?,
-            algorithms: crypto::aws_lc_rs::default_provider().signature_verification_algorithms,
+            algorithms: provider().signature_verification_algorithms,
         };
-        let builder = ClientConfig::builder().dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+        let builder = client_builder()?.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
         match (&self.cert_file, &self.key_file) {
             (None, None) => Ok(builder.with_no_client_auth()),
             (Some(cert), Some(key)) => builder
@@ -97,11 +97,23 @@ impl ClientTls {
 /// With `client_ca`, every client must show a certificate from it.
 pub fn server_config(cert: &Path, key: &Path, client_ca: Option<&Path>) -> Result<ServerConfig> {
     let clients = match client_ca {
-        Some(file) => WebPkiClientVerifier::builder(read_roots(&[file.to_owned()])?.into()).build()?,
+        Some(file) => {
+            WebPkiClientVerifier::builder_with_provider(read_roots(&[file.to_owned()])?.into(), provider()).build()?
+        }
         None => WebPkiClientVerifier::no_client_auth(),
     };
-    let builder = ServerConfig::builder().with_client_cert_verifier(clients);
+    let builder = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(clients);
     builder.with_single_cert(read_certificates(cert)?, read_key(key)?).with_context(|| mismatch(cert, key))
+}
+
+fn provider() -> Arc<crypto::CryptoProvider> {
+    Arc::new(crypto::aws_lc_rs::default_provider())
+}
+
+fn client_builder() -> Result<rustls::ConfigBuilder<ClientConfig, rustls::WantsVerifier>> {
+    Ok(ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?)
 }
 
 pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {

@@ -2,13 +2,16 @@
 
 mod admin;
 mod completions;
+mod doctor;
 mod fetch;
+mod healthcheck;
 mod keygen;
 mod man;
 mod output;
 mod release;
 mod renew;
 mod run;
+mod server;
 
 use std::process::ExitCode;
 
@@ -25,6 +28,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Server(server::Args),
+    Doctor(doctor::Args),
+    Healthcheck(healthcheck::Args),
     Keygen(keygen::Args),
     Run(run::Args),
     Fetch(fetch::Args),
@@ -38,15 +44,27 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(command))).unwrap_or_else(|error| {
-        eprintln!("sibroker: {error:#}");
+    let mut runtime = match command {
+        Command::Server(_) => tokio::runtime::Builder::new_multi_thread(),
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
+    let outcome = runtime.enable_all().build().map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(run(command));
+        // A thread that hangs on a file or a name lookup must not keep the process.
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|error| {
+        output::tell(format_args!("sibroker: {error:#}\n"));
         ExitCode::FAILURE
     })
 }
 
 async fn run(command: Command) -> Result<ExitCode> {
     match command {
+        Command::Server(args) => args.run().await,
+        Command::Doctor(args) => args.run().await,
+        Command::Healthcheck(args) => args.run().await,
         Command::Keygen(args) => args.run(),
         Command::Run(args) => args.run().await,
         Command::Fetch(args) => args.run().await,

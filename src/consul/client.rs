@@ -11,6 +11,7 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use reqwest::{Method, RequestBuilder, Response, header::HeaderValue};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use time::{OffsetDateTime, format_description::well_known::Rfc2822};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use uuid::Uuid;
 
@@ -60,6 +61,13 @@ impl Client {
     /// Picks up changed TLS files.
     pub fn refresh(&self) -> SetupResult<bool> {
         self.http.refresh()
+    }
+
+    /// Whether a token with no rules, the anonymous one, can write a service that no rule can have named.
+    pub async fn allows_by_default(&self) -> Result<bool> {
+        let verdicts =
+            self.with_token(&Secret::new("anonymous")).authorize(&[Right::AnyServiceWrite], &Scope::default()).await?;
+        Ok(verdicts == [true])
     }
 
     /// Calls made with `token`.
@@ -179,6 +187,23 @@ impl<'a> Calls<'a> {
 
     pub async fn replication(&self) -> Result<Replication> {
         self.json("replication", self.request(Method::GET, "/v1/acl/replication")).await
+    }
+
+    pub async fn auth_method_exists(&self, name: &Name) -> Result<bool> {
+        #[derive(Deserialize)]
+        struct Method {
+            #[serde(rename = "Name")]
+            name: String,
+        }
+        let request = self.request(reqwest::Method::GET, "/v1/acl/auth-methods");
+        Ok(self.json::<Vec<Method>>("auth_methods", request).await?.iter().any(|method| method.name == name.as_str()))
+    }
+
+    /// The agent's time, to the second, from a `Date` header.
+    pub async fn clock(&self) -> Result<Option<OffsetDateTime>> {
+        let request = self.request(Method::GET, "/v1/status/leader");
+        let response = self.observed("leader", self.timeout, self.response(request, None)).await?;
+        Ok(response.headers().get("date").and_then(|date| OffsetDateTime::parse(date.to_str().ok()?, &Rfc2822).ok()))
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {

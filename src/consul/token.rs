@@ -143,6 +143,8 @@ pub(super) struct LoginBody<'a> {
 pub enum Right {
     ServiceWrite(ServiceName, Scope),
     SidecarWrite(ServiceName, Scope),
+    /// `service:write` on a random name, which only a catch-all rule or the default policy can give.
+    AnyServiceWrite,
     NodeWrite(Name),
     /// `node:write` on this name with a random suffix, which only a prefix rule can give.
     NodePrefixWrite(Name),
@@ -170,6 +172,7 @@ impl Right {
         let (resource, segment, access, scope) = match self {
             Self::ServiceWrite(service, scope) => ("service", service.to_string(), "write", scope),
             Self::SidecarWrite(service, scope) => ("service", format!("{service}-sidecar-proxy"), "write", scope),
+            Self::AnyServiceWrite => ("service", random_hex::<8>(), "write", default),
             Self::NodeWrite(node) => ("node", node.to_string(), "write", default),
             Self::NodePrefixWrite(node) => ("node", format!("{node}{}", random_hex::<8>()), "write", default),
             Self::AclRead => ("acl", String::new(), "read", default),

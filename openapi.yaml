@@ -1,0 +1,2382 @@
+openapi: 3.1.0
+info:
+  title: sibroker
+  description: |-
+    Gives each running copy of a service its own Consul token, and revokes it when the copy ends.
+
+    Bodies are JSON whatever the Content-Type, `null` means absent, and an unknown field is an error. Every write but Consul's own login can be repeated, on any replica.
+  version: 0.1.0
+paths:
+  /healthz:
+    get:
+      tags:
+      - probes
+      summary: Is the process alive
+      operationId: healthz
+      responses:
+        '200':
+          description: It is.
+          content:
+            text/plain:
+              schema:
+                type: string
+              example: ok
+      security:
+      - {}
+  /metrics:
+    get:
+      tags:
+      - probes
+      summary: Prometheus metrics
+      description: With `metrics_listen`, they are on that port alone.
+      operationId: metrics
+      responses:
+        '200':
+          description: The text format.
+          content:
+            text/plain:
+              schema:
+                type: string
+              example: sibroker_expiry_held 0
+      security:
+      - {}
+  /openapi.yaml:
+    get:
+      tags:
+      - probes
+      summary: This document
+      operationId: openapi
+      responses:
+        '200':
+          description: OpenAPI 3.1.
+          content:
+            application/yaml: {}
+      security:
+      - {}
+  /readyz:
+    get:
+      tags:
+      - probes
+      summary: Should this replica get requests
+      description: A Consul outage leaves it ready, as renewal and release still work.
+      operationId: readyz
+      responses:
+        '200':
+          description: The database answers, and it is not draining.
+          content:
+            text/plain:
+              schema:
+                type: string
+              example: ok
+        '503':
+          $ref: '#/components/responses/Error503'
+      security:
+      - {}
+  /v1/acl/login:
+    post:
+      tags:
+      - consul
+      summary: Log in, as with Consul
+      description: Each login is an allocation of its own, with no lease, so this is the one write that is not safe to repeat.
+      operationId: login
+      parameters:
+      - name: ns
+        in: query
+        required: false
+        schema:
+          $ref: '#/components/schemas/Name'
+      - name: partition
+        in: query
+        required: false
+        schema:
+          $ref: '#/components/schemas/Name'
+      - name: cluster
+        in: query
+        description: By default, the one cluster that lists the auth method, or else `default`.
+        required: false
+        schema:
+          $ref: '#/components/schemas/Name'
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/ConsulLoginRequest'
+        required: true
+      responses:
+        '200':
+          description: Consul's own answer, once its stale read knows the token.
+          content:
+            application/json:
+              schema:
+                type: object
+              example:
+                AccessorID: 5b1d9c1e-4f0b-2d6a-8a55-0e7c3f1b9d42
+                SecretID: '...'
+                ServiceIdentities:
+                - ServiceName: web
+        '400':
+          $ref: '#/components/responses/Error400'
+        '401':
+          $ref: '#/components/responses/Error401'
+        '403':
+          $ref: '#/components/responses/Error403'
+        '405':
+          $ref: '#/components/responses/Error405'
+        '413':
+          $ref: '#/components/responses/Error413'
+        '422':
+          $ref: '#/components/responses/Error422'
+        '429':
+          $ref: '#/components/responses/Error429'
+        '503':
+          $ref: '#/components/responses/Error503'
+      security:
+      - {}
+  /v1/acl/logout:
+    post:
+      tags:
+      - consul
+      summary: Log out, as with Consul
+      description: The token to end goes in the header. It must come from the login route.
+      operationId: logout
+      responses:
+        '200':
+          description: Its ending is durable. Also on a repeat.
+          content:
+            application/json:
+              schema:
+                type: boolean
+              example: true
+        '400':
+          $ref: '#/components/responses/Error400'
+        '401':
+          $ref: '#/components/responses/Error401'
+        '403':
+          $ref: '#/components/responses/Error403'
+        '405':
+          $ref: '#/components/responses/Error405'
+        '422':
+          $ref: '#/components/responses/Error422'
+        '429':
+          $ref: '#/components/responses/Error429'
+        '503':
+          $ref: '#/components/responses/Error503'
+  /v1/allocations:
+    get:
+      tags:
+      - admin
+      summary: List allocations, by ID
+      operationId: list_allocations
+      parameters:
+      - name: node
+        in: query
+        required: false
+        schema:
+          $ref: '#/components/schemas/Name'
+      - name: service
+        in: query
+        required: false
+        schema:
+          $ref: '#/components/schemas/ServiceName'
+      - name: state
+        in: query
+        required: false
+        schema:
+          $ref: '#/components/schemas/AllocationState'
+      - name: grant
+        in: query
+        required: false
+        schema:
+          $ref: '#/components/schemas/Name'
+      - name: cluster
+        in: query
+        required: false
+        schema:
+          $ref: '#/components/schemas/Name'
+      - name: limit
+        in: query
+        required: false
+        schema:
+          type: integer
+          format: int32
+          default: 100
+          maximum: 1000
+          minimum: 1
+      - name: after
+        in: query
+        description: The `next` of the page before.
+        required: false
+        schema:
+          type: string
+      responses:
+        '200':
+          description: A page.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Page_Allocation'
+              example:
+                items:
+                - created_at: 2026-03-01T09:30:00Z
+                  end_reason: null
+                  ended_at: null
+                  expires_at: 2026-03-02T09:30:00Z
+                  id: web.7f3a
+                  lease: 24h
+                  node: web-01
+                  owner: node:web-01
+                  state: active
+                  tokens:
+                  - accessor_id: 019ca8b6-31c0-7e55-9d3a-6b1f0c2e8a47
+                    allocation: web.7f3a
+                    auth_method: null
+                    cluster: default
+                    created_at: 2026-03-01T09:30:00Z
+                    datacenter: dc1
+                    grant: web
+                    namespace: null
+                    node: web-01
+                    partition: null
+                    service: web
+                    state: active
+                    task: proxy
+                next: null
+        '400':
+          $ref: '#/components/responses/Error400'
+        '401':
+          $ref: '#/components/responses/Error401'
+        '403':
+          $ref: '#/components/responses/Error403'
+        '405':
+          $ref: '#/components/responses/Error405'
+        '422':
+          $ref: '#/components/responses/Error422'
+        '429':
+          $ref: '#/components/responses/Error429'
+        '503':
+          $ref: '#/components/responses/Error503'
+  /v1/allocations/{id}:
+    get:
+      tags:
+      - allocations
+      summary: Read an allocation, without its secrets
+      operationId: get_allocation
+      parameters:
+      - name: id
+        in: path
+        required: true
+        schema:
+          $ref: '#/components/schemas/Name'
+      responses:
+        '200':
+          description: In any state.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Allocation'
+              example:
+                created_at: 2026-03-01T09:30:00Z
+                end_reason: null
+                ended_at: null
+                expires_at: 2026-03-02T09:30:00Z
+                id: web.7f3a
+                lease: 24h
+                node: web-01
+                owner: node:web-01
+                state: active
+                tokens:
+                - accessor_id: 019ca8b6-31c0-7e55-9d3a-6b1f0c2e8a47
+                  allocation: web.7f3a
+                  auth_method: null
+                  cluster: default
+                  created_at: 2026-03-01T09:30:00Z
+                  datacenter: dc1
+                  grant: web
+                  namespace: null
+                  node: web-01
+                  partition: null
+                  service: web
+                  state: active
+                  task: proxy
+        '400':
+          $ref: '#/components/responses/Error400'
+        '401':
+          $ref: '#/components/responses/Error401'
+        '403':
+          $ref: '#/components/responses/Error403'
+        '404':
+          $ref: '#/components/responses/Error404'
+        '405':
+          $ref: '#/components/responses/Error405'
+        '422':
+          $ref: '#/components/responses/Error422'
+        '429':
+          $ref: '#/components/responses/Error429'
+        '503':
+          $ref: '#/components/responses/Error503'
+      security:
+      - lease_key: []
+      - consul_token: []
+      - bearer: []
+    put:
+      tags:
+      - allocations
+      summary: Get an allocation's tokens
+      description: |-
+        All of them, or none. A repeat with the same node and tasks returns the same secrets, replaces a token that Consul
+        has lost, and counts as a renewal.
+      operationId: put_allocation
+      parameters:
+      - name: id
+        in: path
+        description: The caller picks it.
+        required: true
+        schema:
+          $ref: '#/components/schemas/Name'
+      - name: X-Lease-Key
+        in: header
+        description: The caller's own random lease key, so that a lost reply loses nothing.
+        required: false
+        schema:
+          type: string
+          maxLength: 512
+          minLength: 32
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/AllocationRequest'
+        required: true
+      responses:
+        '200':
+          description: A repeat.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/IssuedAllocation'
+              example:
+                created_at: 2026-03-01T09:30:00Z
+                end_reason: null
+                ended_at: null
+                expires_at: 2026-03-02T09:30:00Z
+                id: web.7f3a
+                lease: 24h
+                lease_key: '...'
+                node: web-01
+                owner: node:web-01
+                state: active
+                tokens:
+                - accessor_id: 019ca8b6-31c0-7e55-9d3a-6b1f0c2e8a47
+                  allocation: web.7f3a
+                  auth_method: null
+                  cluster: default
+                  created_at: 2026-03-01T09:30:00Z
+                  datacenter: dc1
+                  grant: web
+                  namespace: null
+                  node: web-01
+                  partition: null
+                  secret_id: '...'
+                  service: web
+                  state: active
+                  task: proxy
+        '201':
+          description: This call activated it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/IssuedAllocation'
+              example:
+                created_at: 2026-03-01T09:30:00Z
+                end_reason: null
+                ended_at: null
+                expires_at: 2026-03-02T09:30:00Z
+                id: web.7f3a
+                lease: 24h
+                lease_key: '...'
+                node: web-01
+                owner: node:web-01
+                state: active
+                tokens:
+                - accessor_id: 019ca8b6-31c0-7e55-9d3a-6b1f0c2e8a47
+                  allocation: web.7f3a
+                  auth_method: null
+                  cluster: default
+                  created_at: 2026-03-01T09:30:00Z
+                  datacenter: dc1
+                  grant: web
+                  namespace: null
+                  node: web-01
+                  partition: null
+                  secret_id: '...'
+                  service: web
+                  state: active
+                  task: proxy
+        '400':
+          $ref: '#/components/responses/Error400'
+        '401':
+          $ref: '#/components/responses/Error401'
+        '403':
+          $ref: '#/components/responses/Error403'
+        '405':
+          $ref: '#/components/responses/Error405'
+        '409':
+          $ref: '#/components/responses/Error409'
+        '410':
+          $ref: '#/components/responses/Error410'
+        '413':
+          $ref: '#/components/responses/Error413'
+        '422':
+          $ref: '#/components/responses/Error422'
+        '429':
+          $ref: '#/components/responses/Error429'
+        '503':
+          $ref: '#/components/responses/Error503'
+      security:
+      - consul_token: []
+      - bearer: []
+      - {}
+    delete:
+      tags:
+      - allocations
+      summary: End an allocation
+      description: It ends as `released`, or as `revoked` when an administrator does it. Its tokens leave Consul in the background.
+      operationId: release_allocation
+      parameters:
+      - name: id
+        in: path
+        required: true
+        schema:
+          $ref: '#/components/schemas/Name'
+      responses:
+        '202':
+          description: The ending is durable. Also on a repeat.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Allocation'
+              example:
+                created_at: 2026-03-01T09:30:00Z
+                end_reason: released
+                ended_at: 2026-03-01T17:00:00Z
+                expires_at: 2026-03-02T09:30:00Z
+                id: web.7f3a
+                lease: 24h
+                node: web-01
+                owner: node:web-01
+                state: ended
+                tokens:
+                - accessor_id: 019ca8b6-31c0-7e55-9d3a-6b1f0c2e8a47
+                  allocation: web.7f3a
+                  auth_method: null
+                  cluster: default
+                  created_at: 2026-03-01T09:30:00Z
+                  datacenter: dc1
+                  grant: web
+                  namespace: null
+                  node: web-01
+                  partition: null
+                  service: web
+                  state: revoking
+                  task: proxy
+        '400':
+          $ref: '#/components/responses/Error400'
+        '401':
+          $ref: '#/components/responses/Error401'
+        '403':
+          $ref: '#/components/responses/Error403'
+        '404':
+          $ref: '#/components/responses/Error404'
+        '405':
+          $ref: '#/components/responses/Error405'
+        '422':
+          $ref: '#/components/responses/Error422'
+        '429':
+          $ref: '#/components/responses/Error429'
+        '503':
+          $ref: '#/components/responses/Error503'
+      security:
+      - lease_key: []
+      - consul_token: []
+      - bearer: []
+  /v1/allocations/{id}/renew:
+    post:
+      tags:
+      - allocations
+      summary: Renew an allocation's lease
+      description: If a token in the reply is not `active`, or is not the one that you hold, repeat the PUT.
+      operationId: renew_allocation
+      parameters:
+      - name: id
+        in: path
+        required: true
+        schema:
+          $ref: '#/components/schemas/Name'
+      responses:
+        '200':
+          description: Also where there is no lease.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Allocation'
+              example:
+                created_at: 2026-03-01T09:30:00Z
+                end_reason: null
+                ended_at: null
+                expires_at: 2026-03-02T09:30:00Z
+                id: web.7f3a
+                lease: 24h
+                node: web-01
+                owner: node:web-01
+                state: active
+                tokens:
+                - accessor_id: 019ca8b6-31c0-7e55-9d3a-6b1f0c2e8a47
+                  allocation: web.7f3a
+                  auth_method: null
+                  cluster: default
+                  created_at: 2026-03-01T09:30:00Z
+                  datacenter: dc1
+                  grant: web
+                  namespace: null
+                  node: web-01
+                  partition: null
+                  service: web
+                  state: active
+                  task: proxy
+        '400':
+          $ref: '#/components/responses/Error400'
+        '401':
+          $ref: '#/components/responses/Error401'
+        '403':
+          $ref: '#/components/responses/Error403'
+        '404':
+          $ref: '#/components/responses/Error404'
+        '405':
+          $ref: '#/components/responses/Error405'
+        '410':
+          $ref: '#/components/responses/Error410'
+        '422':
+          $ref: '#/components/responses/Error422'
+        '429':
+          $ref: '#/components/responses/Error429'
+        '503':
+          $ref: '#/components/responses/Error503'
+      security:
+      - lease_key: []
+  /v1/audit:
+    get:
+      tags:
+      - admin
+      summary: Read the audit trail, oldest first
+      operationId: list_audit
+      parameters:
+      - name: allocation
+        in: query
+        description: Only what happened to this allocation's tokens.
+        required: false
+        schema:
+          $ref: '#/components/schemas/Name'
+      - name: grant
+        in: query
+        description: Only what happened to grants of this name.
+        required: false
+        schema:
+          $ref: '#/components/schemas/Name'
+      - name: newest_first
+        in: query
+        required: false
+        schema:
+          type: boolean
+      - name: limit
+        in: query
+        required: false
+        schema:
+          type: integer
+          format: int32
+          default: 100
+          maximum: 1000
+          minimum: 1
+      - name: after
+        in: query
+        description: The `next` of the page before.
+        required: false
+        schema:
+          type: string
+      responses:
+        '200':
+          description: A page.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Page_AuditEvent'
+              example:
+                items:
+                - accessor_id: 019ca8b6-31c0-7e55-9d3a-6b1f0c2e8a47
+                  action: token.released
+                  actor: lease-key
+                  allocation: web.7f3a
+                  at: 2026-03-01T09:30:00Z
+                  detail: null
+                  grant: web
+                  id: 17
+                  node: web-01
+                  service: web
+                next: null
+        '400':
+          $ref: '#/components/responses/Error400'
+        '401':
+          $ref: '#/components/responses/Error401'
+        '403':
+          $ref: '#/components/responses/Error403'
+        '405':
+          $ref: '#/components/responses/Error405'
+        '422':
+          $ref: '#/components/responses/Error422'
+        '429':
+          $ref: '#/components/responses/Error429'
+        '503':
+          $ref: '#/components/responses/Error503'
+  /v1/grants:
+    get:
+      tags:
+      - admin
+      summary: List grants, by name
+      operationId: list_grants
+      parameters:
+      - name: service
+        in: query
+        required: false
+        schema:
+          $ref: '#/components/schemas/ServiceName'
+      - name: limit
+        in: query
+        required: false
+        schema:
+          type: integer
+          format: int32
+          default: 100
+          maximum: 1000
+          minimum: 1
+      - name: after
+        in: query
+        description: The `next` of the page before.
+        required: false
+        schema:
+          type: string
+      responses:
+        '200':
+          description: A page.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Page_Grant'
+              example:
+                items:
+                - cluster: default
+                  created_at: 2026-03-01T09:30:00Z
+                  global: false
+                  name: web
+                  namespace: null
+                  node: null
+                  node_prefix: web-
+                  partition: null
+                  policies: []
+                  roles: []
+                  service: web
+                  updated_at: 2026-03-01T09:30:00Z
+                next: null
+        '400':
+          $ref: '#/components/responses/Error400'
+        '401':
+          $ref: '#/components/responses/Error401'
+        '403':
+          $ref: '#/components/responses/Error403'
+        '405':
+          $ref: '#/components/responses/Error405'
+        '422':
+          $ref: '#/components/responses/Error422'
+        '429':
+          $ref: '#/components/responses/Error429'
+        '503':
+          $ref: '#/components/responses/Error503'
+  /v1/grants/{name}:
+    get:
+      tags:
+      - grants
+      summary: Read a grant
+      description: Needs an operator token for its service.
+      operationId: get_grant
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          $ref: '#/components/schemas/Name'
+      responses:
+        '200':
+          description: The grant.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Grant'
+              example:
+                cluster: default
+                created_at: 2026-03-01T09:30:00Z
+                global: false
+                name: web
+                namespace: null
+                node: null
+                node_prefix: web-
+                partition: null
+                policies: []
+                roles: []
+                service: web
+                updated_at: 2026-03-01T09:30:00Z
+        '400':
+          $ref: '#/components/responses/Error400'
+        '401':
+          $ref: '#/components/responses/Error401'
+        '403':
+          $ref: '#/components/responses/Error403'
+        '404':
+          $ref: '#/components/responses/Error404'
+        '405':
+          $ref: '#/components/responses/Error405'
+        '422':
+          $ref: '#/components/responses/Error422'
+        '429':
+          $ref: '#/components/responses/Error429'
+        '503':
+          $ref: '#/components/responses/Error503'
+    put:
+      tags:
+      - grants
+      summary: Write a grant
+      description: Needs an operator token for its service, or `acl:write` if it has `roles`, `policies` or `global`.
+      operationId: put_grant
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          $ref: '#/components/schemas/Name'
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/GrantRequest'
+        required: true
+      responses:
+        '200':
+          description: It was there.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Grant'
+              example:
+                cluster: default
+                created_at: 2026-03-01T09:30:00Z
+                global: false
+                name: web
+                namespace: null
+                node: null
+                node_prefix: web-
+                partition: null
+                policies: []
+                roles: []
+                service: web
+                updated_at: 2026-03-01T09:30:00Z
+        '201':
+          description: It is new.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Grant'
+              example:
+                cluster: default
+                created_at: 2026-03-01T09:30:00Z
+                global: false
+                name: web
+                namespace: null
+                node: null
+                node_prefix: web-
+                partition: null
+                policies: []
+                roles: []
+                service: web
+                updated_at: 2026-03-01T09:30:00Z
+        '400':
+          $ref: '#/components/responses/Error400'
+        '401':
+          $ref: '#/components/responses/Error401'
+        '403':
+          $ref: '#/components/responses/Error403'
+        '405':
+          $ref: '#/components/responses/Error405'
+        '409':
+          $ref: '#/components/responses/Error409'
+        '413':
+          $ref: '#/components/responses/Error413'
+        '422':
+          $ref: '#/components/responses/Error422'
+        '429':
+          $ref: '#/components/responses/Error429'
+        '503':
+          $ref: '#/components/responses/Error503'
+    delete:
+      tags:
+      - grants
+      summary: Delete a grant
+      description: That stops new tokens, and leaves the running ones unless `revoke` is true. Needs the same as writing it.
+      operationId: delete_grant
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          $ref: '#/components/schemas/Name'
+      - name: revoke
+        in: query
+        description: Also end the allocations that got a token through it.
+        required: false
+        schema:
+          type: boolean
+      responses:
+        '200':
+          description: What was ended with it. Also on a repeat.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Revoked'
+        '400':
+          $ref: '#/components/responses/Error400'
+        '401':
+          $ref: '#/components/responses/Error401'
+        '403':
+          $ref: '#/components/responses/Error403'
+        '404':
+          $ref: '#/components/responses/Error404'
+        '405':
+          $ref: '#/components/responses/Error405'
+        '422':
+          $ref: '#/components/responses/Error422'
+        '429':
+          $ref: '#/components/responses/Error429'
+        '503':
+          $ref: '#/components/responses/Error503'
+  /v1/policy/check:
+    post:
+      tags:
+      - grants
+      summary: Ask whether your token is an operator for a service
+      description: The verdict is Consul's own.
+      operationId: check_policy
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/PolicyCheckRequest'
+        required: true
+      responses:
+        '200':
+          description: The verdict.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/PolicyCheck'
+        '400':
+          $ref: '#/components/responses/Error400'
+        '401':
+          $ref: '#/components/responses/Error401'
+        '403':
+          $ref: '#/components/responses/Error403'
+        '405':
+          $ref: '#/components/responses/Error405'
+        '413':
+          $ref: '#/components/responses/Error413'
+        '422':
+          $ref: '#/components/responses/Error422'
+        '429':
+          $ref: '#/components/responses/Error429'
+        '503':
+          $ref: '#/components/responses/Error503'
+  /v1/reconcile:
+    post:
+      tags:
+      - admin
+      summary: Compare Consul with the record now
+      operationId: reconcile
+      requestBody:
+        content:
+          application/json:
+            schema:
+              oneOf:
+              - $ref: '#/components/schemas/ReconcileRequest'
+              - type: 'null'
+      responses:
+        '200':
+          description: The findings.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Reconciled'
+              example:
+                abandoned_logins: 0
+                checked: 0
+                failed_clusters: {}
+                missing: 0
+                orphans: 0
+                orphans_deleted: 0
+                recovered: 0
+                resurrected: 0
+                samples: []
+        '400':
+          $ref: '#/components/responses/Error400'
+        '401':
+          $ref: '#/components/responses/Error401'
+        '403':
+          $ref: '#/components/responses/Error403'
+        '405':
+          $ref: '#/components/responses/Error405'
+        '413':
+          $ref: '#/components/responses/Error413'
+        '422':
+          $ref: '#/components/responses/Error422'
+        '429':
+          $ref: '#/components/responses/Error429'
+        '503':
+          $ref: '#/components/responses/Error503'
+  /v1/revocations:
+    post:
+      tags:
+      - admin
+      summary: End allocations in bulk
+      description: 'Revoking is not banning: to keep a node out, remove its grant or its Consul token first.'
+      operationId: revoke
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/RevocationRequest'
+        required: true
+      responses:
+        '200':
+          description: What was ended, or would be.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Revoked'
+        '400':
+          $ref: '#/components/responses/Error400'
+        '401':
+          $ref: '#/components/responses/Error401'
+        '403':
+          $ref: '#/components/responses/Error403'
+        '405':
+          $ref: '#/components/responses/Error405'
+        '413':
+          $ref: '#/components/responses/Error413'
+        '422':
+          $ref: '#/components/responses/Error422'
+        '429':
+          $ref: '#/components/responses/Error429'
+        '503':
+          $ref: '#/components/responses/Error503'
+  /v1/status:
+    get:
+      tags:
+      - admin
+      summary: See how the deployment is doing
+      operationId: status
+      responses:
+        '200':
+          description: The status.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Status'
+        '400':
+          $ref: '#/components/responses/Error400'
+        '401':
+          $ref: '#/components/responses/Error401'
+        '403':
+          $ref: '#/components/responses/Error403'
+        '405':
+          $ref: '#/components/responses/Error405'
+        '422':
+          $ref: '#/components/responses/Error422'
+        '429':
+          $ref: '#/components/responses/Error429'
+        '503':
+          $ref: '#/components/responses/Error503'
+  /v1/tokens:
+    get:
+      tags:
+      - admin
+      summary: List tokens, by allocation
+      operationId: list_tokens
+      parameters:
+      - name: node
+        in: query
+        required: false
+        schema:
+          $ref: '#/components/schemas/Name'
+      - name: service
+        in: query
+        required: false
+        schema:
+          $ref: '#/components/schemas/ServiceName'
+      - name: state
+        in: query
+        required: false
+        schema:
+          $ref: '#/components/schemas/TokenState'
+      - name: grant
+        in: query
+        required: false
+        schema:
+          $ref: '#/components/schemas/Name'
+      - name: cluster
+        in: query
+        required: false
+        schema:
+          $ref: '#/components/schemas/Name'
+      - name: accessor_id
+        in: query
+        required: false
+        schema:
+          type: string
+          format: uuid
+      - name: limit
+        in: query
+        required: false
+        schema:
+          type: integer
+          format: int32
+          default: 100
+          maximum: 1000
+          minimum: 1
+      - name: after
+        in: query
+        description: The `next` of the page before.
+        required: false
+        schema:
+          type: string
+      responses:
+        '200':
+          description: A page.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Page_Token'
+              example:
+                items:
+                - accessor_id: 019ca8b6-31c0-7e55-9d3a-6b1f0c2e8a47
+                  allocation: web.7f3a
+                  auth_method: null
+                  cluster: default
+                  created_at: 2026-03-01T09:30:00Z
+                  datacenter: dc1
+                  grant: web
+                  namespace: null
+                  node: web-01
+                  partition: null
+                  service: web
+                  state: active
+                  task: proxy
+                next: null
+        '400':
+          $ref: '#/components/responses/Error400'
+        '401':
+          $ref: '#/components/responses/Error401'
+        '403':
+          $ref: '#/components/responses/Error403'
+        '405':
+          $ref: '#/components/responses/Error405'
+        '422':
+          $ref: '#/components/responses/Error422'
+        '429':
+          $ref: '#/components/responses/Error429'
+        '503':
+          $ref: '#/components/responses/Error503'
+components:
+  schemas:
+    Allocation:
+      type: object
+      description: One running copy of a workload.
+      required:
+      - id
+      - owner
+      - state
+      - created_at
+      - tokens
+      properties:
+        created_at:
+          type: string
+          format: date-time
+        end_reason:
+          oneOf:
+          - $ref: '#/components/schemas/EndReason'
+          - type: 'null'
+        ended_at:
+          type:
+          - string
+          - 'null'
+          format: date-time
+        expires_at:
+          type:
+          - string
+          - 'null'
+          format: date-time
+        id:
+          $ref: '#/components/schemas/Name'
+        lease:
+          oneOf:
+          - $ref: '#/components/schemas/Lease'
+          - type: 'null'
+        node:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+        owner:
+          type: string
+          description: '`node:<name>`, `token:<cluster>:<accessor>` or `login:<cluster>:<auth method>:<identity>`.'
+        state:
+          $ref: '#/components/schemas/AllocationState'
+        tokens:
+          type: array
+          items:
+            $ref: '#/components/schemas/Token'
+          description: One for each task, in the order asked.
+    AllocationRequest:
+      type: object
+      required:
+      - tasks
+      properties:
+        lease:
+          oneOf:
+          - $ref: '#/components/schemas/Lease'
+            description: Without one, it lives until it is released. On a repeat, none keeps the old one.
+          - type: 'null'
+        node:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+            description: The node that runs it. Naming one needs that node's token.
+          - type: 'null'
+        tasks:
+          type: array
+          items:
+            $ref: '#/components/schemas/TaskRequest'
+          maxItems: 32
+          minItems: 1
+      additionalProperties: false
+      example:
+        lease: 24h
+        node: web-01
+        tasks:
+        - kind: connect-proxy:web
+          name: proxy
+    AllocationState:
+      type: string
+      description: Where an allocation is in its life.
+      enum:
+      - pending
+      - active
+      - ended
+    AuditEvent:
+      type: object
+      required:
+      - id
+      - at
+      - action
+      - actor
+      properties:
+        accessor_id:
+          type:
+          - string
+          - 'null'
+          format: uuid
+        action:
+          type: string
+          example: token.issued
+        actor:
+          type: string
+          description: '`token:<cluster>:<accessor>`, `login:...`, `lease-key`, `logout`, or `sibroker` for background work.'
+        allocation:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+        at:
+          type: string
+          format: date-time
+        detail:
+          type:
+          - string
+          - 'null'
+          description: For a grant, its terms as JSON.
+        grant:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+        id:
+          type: integer
+          format: int64
+        node:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+        service:
+          oneOf:
+          - $ref: '#/components/schemas/ServiceName'
+          - type: 'null'
+    Backlog:
+      type: object
+      description: Tokens that wait to be deleted.
+      required:
+      - tokens
+      - oldest_seconds
+      properties:
+        oldest_seconds:
+          type: number
+          format: double
+        tokens:
+          type: integer
+          format: int64
+          minimum: 0
+    ClusterStatus:
+      type: object
+      required:
+      - name
+      - health
+      - backlog
+      - orphans
+      properties:
+        backlog:
+          $ref: '#/components/schemas/Backlog'
+        datacenter:
+          type:
+          - string
+          - 'null'
+        error:
+          type:
+          - string
+          - 'null'
+        health:
+          type: string
+          description: '`up`, `down`, `token_rejected`, or `unconfigured` for one that only the record knows.'
+        name:
+          $ref: '#/components/schemas/Name'
+        orphans:
+          type: integer
+          format: int64
+          description: As of the last whole reconcile pass.
+          minimum: 0
+        reconciled_at:
+          type:
+          - string
+          - 'null'
+          format: date-time
+    ConsulLoginRequest:
+      type: object
+      required:
+      - AuthMethod
+      - BearerToken
+      properties:
+        AuthMethod:
+          $ref: '#/components/schemas/Name'
+        BearerToken:
+          type: string
+          minLength: 1
+        Meta:
+          type:
+          - object
+          - 'null'
+          description: '`node_id` is kept as an unverified label. Keys that start with `sibroker` are refused.'
+          additionalProperties:
+            type: string
+          propertyNames:
+            type: string
+        Namespace:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+        Partition:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+      additionalProperties: false
+      example:
+        AuthMethod: nomad-workloads
+        BearerToken: eyJhbGciOi...
+        Meta:
+          node_id: web-01
+    EndReason:
+      type: string
+      description: 'Why an allocation ended: its holder released it, its lease ran out, or an administrator revoked it.'
+      enum:
+      - released
+      - expired
+      - revoked
+    Finding:
+      type: object
+      required:
+      - finding
+      - cluster
+      - accessor_id
+      - allocation
+      - task
+      properties:
+        accessor_id:
+          type: string
+          format: uuid
+        allocation:
+          $ref: '#/components/schemas/Name'
+        cluster:
+          $ref: '#/components/schemas/Name'
+        finding:
+          type: string
+          description: '`orphan`, `missing`, `resurrected`, `recovered` or `abandoned_login`.'
+        task:
+          $ref: '#/components/schemas/Name'
+    Grant:
+      type: object
+      description: 'An operator''s standing permission: these nodes may have tokens for this service.'
+      required:
+      - name
+      - service
+      - cluster
+      - global
+      - roles
+      - policies
+      - created_at
+      - updated_at
+      properties:
+        cluster:
+          $ref: '#/components/schemas/Name'
+        created_at:
+          type: string
+          format: date-time
+        global:
+          type: boolean
+        name:
+          $ref: '#/components/schemas/Name'
+        namespace:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+        node:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+        node_prefix:
+          oneOf:
+          - $ref: '#/components/schemas/NodePrefix'
+          - type: 'null'
+        partition:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+        policies:
+          type: array
+          items:
+            $ref: '#/components/schemas/Name'
+        roles:
+          type: array
+          items:
+            $ref: '#/components/schemas/Name'
+        service:
+          $ref: '#/components/schemas/ServiceName'
+        updated_at:
+          type: string
+          format: date-time
+    GrantRequest:
+      type: object
+      description: Give either `node` or `node_prefix`. The service and its scope cannot change later.
+      required:
+      - service
+      properties:
+        cluster:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+        global:
+          type:
+          - boolean
+          - 'null'
+          description: Tokens work in every datacenter. Needs `acl:write`.
+        namespace:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+        node:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+        node_prefix:
+          oneOf:
+          - $ref: '#/components/schemas/NodePrefix'
+          - type: 'null'
+        partition:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+        policies:
+          type:
+          - array
+          - 'null'
+          items:
+            $ref: '#/components/schemas/Name'
+          description: Consul policies that tokens get besides their identity. Needs `acl:write`.
+          maxItems: 32
+        roles:
+          type:
+          - array
+          - 'null'
+          items:
+            $ref: '#/components/schemas/Name'
+          description: Consul roles that tokens get besides their identity. Needs `acl:write`.
+          maxItems: 32
+        service:
+          $ref: '#/components/schemas/ServiceName'
+      additionalProperties: false
+      example:
+        node_prefix: web-
+        service: web
+    IssuedAllocation:
+      allOf:
+      - $ref: '#/components/schemas/Allocation'
+      - type: object
+        properties:
+          lease_key:
+            type:
+            - string
+            - 'null'
+            description: Renews, reads and releases it. `null` if the caller brought its own.
+      description: 'An allocation with its secrets: `lease_key`, and `secret_id` on each token.'
+    KeyStatus:
+      type: object
+      required:
+      - fingerprint
+      - live_tokens
+      - loaded
+      - current
+      properties:
+        current:
+          type: boolean
+          description: Whether that replica makes new tokens with it.
+        fingerprint:
+          type: string
+        live_tokens:
+          type: integer
+          format: int64
+          minimum: 0
+        loaded:
+          type: boolean
+          description: Whether the replica that answered has it in its key file.
+    Kind:
+      type: string
+      description: '`<prefix>:<service>`. The token''s identity is the service, never its sidecar.'
+      examples:
+      - connect-proxy:web
+      pattern: ^(connect-proxy|connect-native|connect-ingress|connect-terminating|connect-mesh):[a-z0-9]([a-z0-9_-]{0,254}[a-z0-9])?$
+    Lease:
+      type: string
+      description: 'How long an allocation outlives its last renewal: 5 seconds to 30 days.'
+      example: 24h
+    LoginRequest:
+      type: object
+      description: A workload identity, in place of an operator token or a grant.
+      required:
+      - auth_method
+      - jwt
+      properties:
+        auth_method:
+          $ref: '#/components/schemas/Name'
+        jwt:
+          type: string
+          minLength: 1
+      additionalProperties: false
+    LoopStatus:
+      type: object
+      required:
+      - name
+      - last_pass_at
+      - seconds
+      - done
+      properties:
+        cluster:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+        done:
+          type: integer
+          format: int64
+          description: Rows that the last pass changed.
+          minimum: 0
+        error:
+          type:
+          - string
+          - 'null'
+        last_pass_at:
+          type: string
+          format: date-time
+        name:
+          type: string
+        seconds:
+          type: number
+          format: double
+    Name:
+      type: string
+      description: The name of an allocation, task, node, grant, cluster, namespace or other Consul object. Not dots alone.
+      example: web-01
+      pattern: ^[A-Za-z0-9._-]{1,128}$
+    NodePrefix:
+      type: string
+      description: The start of a node's name. The empty prefix covers every node, as it does in Consul.
+      example: web-
+      pattern: ^[A-Za-z0-9._-]{0,128}$
+    Page_Allocation:
+      type: object
+      description: One page of a list.
+      required:
+      - items
+      properties:
+        items:
+          type: array
+          items:
+            type: object
+            description: One running copy of a workload.
+            required:
+            - id
+            - owner
+            - state
+            - created_at
+            - tokens
+            properties:
+              created_at:
+                type: string
+                format: date-time
+              end_reason:
+                oneOf:
+                - $ref: '#/components/schemas/EndReason'
+                - type: 'null'
+              ended_at:
+                type:
+                - string
+                - 'null'
+                format: date-time
+              expires_at:
+                type:
+                - string
+                - 'null'
+                format: date-time
+              id:
+                $ref: '#/components/schemas/Name'
+              lease:
+                oneOf:
+                - $ref: '#/components/schemas/Lease'
+                - type: 'null'
+              node:
+                oneOf:
+                - $ref: '#/components/schemas/Name'
+                - type: 'null'
+              owner:
+                type: string
+                description: '`node:<name>`, `token:<cluster>:<accessor>` or `login:<cluster>:<auth method>:<identity>`.'
+              state:
+                $ref: '#/components/schemas/AllocationState'
+              tokens:
+                type: array
+                items:
+                  $ref: '#/components/schemas/Token'
+                description: One for each task, in the order asked.
+        next:
+          type:
+          - string
+          - 'null'
+          description: Pass it as `after` for the next page. `null` on the last.
+    Page_AuditEvent:
+      type: object
+      description: One page of a list.
+      required:
+      - items
+      properties:
+        items:
+          type: array
+          items:
+            type: object
+            required:
+            - id
+            - at
+            - action
+            - actor
+            properties:
+              accessor_id:
+                type:
+                - string
+                - 'null'
+                format: uuid
+              action:
+                type: string
+                example: token.issued
+              actor:
+                type: string
+                description: '`token:<cluster>:<accessor>`, `login:...`, `lease-key`, `logout`, or `sibroker` for background work.'
+              allocation:
+                oneOf:
+                - $ref: '#/components/schemas/Name'
+                - type: 'null'
+              at:
+                type: string
+                format: date-time
+              detail:
+                type:
+                - string
+                - 'null'
+                description: For a grant, its terms as JSON.
+              grant:
+                oneOf:
+                - $ref: '#/components/schemas/Name'
+                - type: 'null'
+              id:
+                type: integer
+                format: int64
+              node:
+                oneOf:
+                - $ref: '#/components/schemas/Name'
+                - type: 'null'
+              service:
+                oneOf:
+                - $ref: '#/components/schemas/ServiceName'
+                - type: 'null'
+        next:
+          type:
+          - string
+          - 'null'
+          description: Pass it as `after` for the next page. `null` on the last.
+    Page_Grant:
+      type: object
+      description: One page of a list.
+      required:
+      - items
+      properties:
+        items:
+          type: array
+          items:
+            type: object
+            description: 'An operator''s standing permission: these nodes may have tokens for this service.'
+            required:
+            - name
+            - service
+            - cluster
+            - global
+            - roles
+            - policies
+            - created_at
+            - updated_at
+            properties:
+              cluster:
+                $ref: '#/components/schemas/Name'
+              created_at:
+                type: string
+                format: date-time
+              global:
+                type: boolean
+              name:
+                $ref: '#/components/schemas/Name'
+              namespace:
+                oneOf:
+                - $ref: '#/components/schemas/Name'
+                - type: 'null'
+              node:
+                oneOf:
+                - $ref: '#/components/schemas/Name'
+                - type: 'null'
+              node_prefix:
+                oneOf:
+                - $ref: '#/components/schemas/NodePrefix'
+                - type: 'null'
+              partition:
+                oneOf:
+                - $ref: '#/components/schemas/Name'
+                - type: 'null'
+              policies:
+                type: array
+                items:
+                  $ref: '#/components/schemas/Name'
+              roles:
+                type: array
+                items:
+                  $ref: '#/components/schemas/Name'
+              service:
+                $ref: '#/components/schemas/ServiceName'
+              updated_at:
+                type: string
+                format: date-time
+        next:
+          type:
+          - string
+          - 'null'
+          description: Pass it as `after` for the next page. `null` on the last.
+    Page_Token:
+      type: object
+      description: One page of a list.
+      required:
+      - items
+      properties:
+        items:
+          type: array
+          items:
+            type: object
+            required:
+            - allocation
+            - task
+            - cluster
+            - datacenter
+            - state
+            - created_at
+            properties:
+              accessor_id:
+                type:
+                - string
+                - 'null'
+                format: uuid
+                description: '`null` for a login that Consul has not answered.'
+              allocation:
+                $ref: '#/components/schemas/Name'
+              auth_method:
+                oneOf:
+                - $ref: '#/components/schemas/Name'
+                - type: 'null'
+              cluster:
+                $ref: '#/components/schemas/Name'
+              created_at:
+                type: string
+                format: date-time
+              datacenter:
+                type: string
+              grant:
+                oneOf:
+                - $ref: '#/components/schemas/Name'
+                - type: 'null'
+              last_error:
+                type:
+                - string
+                - 'null'
+                description: Why its last deletion failed, while it is `revoking`.
+              namespace:
+                oneOf:
+                - $ref: '#/components/schemas/Name'
+                - type: 'null'
+              node:
+                oneOf:
+                - $ref: '#/components/schemas/Name'
+                - type: 'null'
+              partition:
+                oneOf:
+                - $ref: '#/components/schemas/Name'
+                - type: 'null'
+              secret_id:
+                type:
+                - string
+                - 'null'
+                description: The Consul token itself. Only in the reply to a PUT.
+              service:
+                oneOf:
+                - $ref: '#/components/schemas/ServiceName'
+                  description: '`null` for a login that carries only roles.'
+                - type: 'null'
+              state:
+                $ref: '#/components/schemas/TokenState'
+              task:
+                $ref: '#/components/schemas/Name'
+        next:
+          type:
+          - string
+          - 'null'
+          description: Pass it as `after` for the next page. `null` on the last.
+    PolicyCheck:
+      type: object
+      required:
+      - allowed
+      properties:
+        allowed:
+          type: boolean
+      example:
+        allowed: true
+    PolicyCheckRequest:
+      type: object
+      required:
+      - service
+      properties:
+        cluster:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+        namespace:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+        partition:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+        service:
+          $ref: '#/components/schemas/ServiceName'
+      additionalProperties: false
+      example:
+        service: web
+    Problem:
+      type: object
+      description: Every error, as `application/problem+json`.
+      required:
+      - status
+      - title
+      - code
+      - detail
+      - retryable
+      - request_id
+      properties:
+        code:
+          type: string
+          description: What to branch on. Each response lists its codes.
+        detail:
+          type: string
+          description: The cause, and what to do.
+        end_reason:
+          oneOf:
+          - $ref: '#/components/schemas/EndReason'
+            description: With `allocation_ended`.
+          - type: 'null'
+        request_id:
+          type: string
+          description: Also in the `X-Request-Id` header and in the server's log.
+        retryable:
+          type: boolean
+          description: Whether the same request may succeed later.
+        status:
+          type: integer
+          format: int32
+          description: The HTTP status again.
+          minimum: 0
+        title:
+          type: string
+          description: The HTTP status in words.
+    ReconcileRequest:
+      type: object
+      properties:
+        delete_orphans:
+          type:
+          - integer
+          - 'null'
+          format: int32
+          description: Delete the orphans if there are at most this many, else none. They may be in use.
+          minimum: 0
+      additionalProperties: false
+      example:
+        delete_orphans: 2
+    Reconciled:
+      type: object
+      description: The confirmed findings of one pass.
+      required:
+      - checked
+      - orphans
+      - missing
+      - resurrected
+      - recovered
+      - abandoned_logins
+      - orphans_deleted
+      - samples
+      - failed_clusters
+      properties:
+        abandoned_logins:
+          type: integer
+          format: int64
+          description: Made by logins that were given up. They are being deleted.
+          minimum: 0
+        checked:
+          type: integer
+          format: int64
+          description: This deployment's tokens that Consul listed.
+          minimum: 0
+        failed_clusters:
+          type: object
+          description: The clusters that could not be compared, and why. The counts leave them out.
+          additionalProperties:
+            type: string
+          propertyNames:
+            type: string
+        missing:
+          type: integer
+          format: int64
+          description: On record as handed out, and not in Consul, including those found by earlier passes.
+          minimum: 0
+        orphans:
+          type: integer
+          format: int64
+          description: In Consul, and not on record.
+          minimum: 0
+        orphans_deleted:
+          type: integer
+          format: int64
+          description: Orphans that this call queued for deletion.
+          minimum: 0
+        recovered:
+          type: integer
+          format: int64
+          description: Were missing, and are back.
+          minimum: 0
+        resurrected:
+          type: integer
+          format: int64
+          description: Revoked, and in Consul again. They are being deleted.
+          minimum: 0
+        samples:
+          type: array
+          items:
+            $ref: '#/components/schemas/Finding'
+          description: Up to 20 of each finding for each cluster.
+    ReplicaStatus:
+      type: object
+      required:
+      - id
+      - host
+      - version
+      - started_at
+      properties:
+        host:
+          type: string
+        id:
+          type: string
+          format: uuid
+        started_at:
+          type: string
+          format: date-time
+        version:
+          type: string
+    RevocationRequest:
+      type: object
+      description: Ends the allocations that match all of the filters given, or else those that are `overdue`.
+      properties:
+        accessor_id:
+          type:
+          - string
+          - 'null'
+          format: uuid
+        dry_run:
+          type:
+          - boolean
+          - 'null'
+          description: Only count.
+        grant:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+        node:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+        overdue:
+          type:
+          - boolean
+          - 'null'
+          description: 'Lets held expiries through: what is overdue now ends as `expired`.'
+        service:
+          oneOf:
+          - $ref: '#/components/schemas/ServiceName'
+          - type: 'null'
+      additionalProperties: false
+      example:
+        dry_run: true
+        node: web-01
+    Revoked:
+      type: object
+      description: What was ended. Its tokens leave Consul in the background.
+      required:
+      - allocations
+      - tokens
+      properties:
+        allocations:
+          type: integer
+          format: int64
+          minimum: 0
+        tokens:
+          type: integer
+          format: int64
+          minimum: 0
+      example:
+        allocations: 3
+        tokens: 4
+    ServiceName:
+      type: string
+      description: 'A service that Consul accepts in a service identity. Never folded to lower case: `DB` and `db` have separate rules.'
+      example: web
+      pattern: ^[a-z0-9]([a-z0-9_-]{0,254}[a-z0-9])?$
+    Status:
+      type: object
+      required:
+      - deployment
+      - version
+      - tokens
+      - expiry_held
+      - backlog
+      - replicas
+      - clusters
+      - keys
+      - loops
+      properties:
+        backlog:
+          $ref: '#/components/schemas/Backlog'
+        clusters:
+          type: array
+          items:
+            $ref: '#/components/schemas/ClusterStatus'
+        deployment:
+          type: string
+          format: uuid
+        expiry_held:
+          type: boolean
+          description: Overdue leases are not being ended, because too many holders are silent at once.
+        keys:
+          type: array
+          items:
+            $ref: '#/components/schemas/KeyStatus'
+        loops:
+          type: array
+          items:
+            $ref: '#/components/schemas/LoopStatus'
+          description: The background loops of the replica that answered.
+        replicas:
+          type: array
+          items:
+            $ref: '#/components/schemas/ReplicaStatus'
+        tokens:
+          type: object
+          description: How many are in each state.
+          additionalProperties:
+            type: integer
+            format: int64
+            minimum: 0
+          propertyNames:
+            type: string
+          example:
+            active: 12
+            missing: 0
+            pending: 0
+            revoked: 3
+            revoking: 0
+        version:
+          type: string
+          description: Of the replica that answered.
+    TaskRequest:
+      type: object
+      required:
+      - name
+      properties:
+        cluster:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+        kind:
+          oneOf:
+          - $ref: '#/components/schemas/Kind'
+            description: Required, unless there is a `login`.
+          - type: 'null'
+        login:
+          oneOf:
+          - $ref: '#/components/schemas/LoginRequest'
+          - type: 'null'
+        name:
+          $ref: '#/components/schemas/Name'
+        namespace:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+        partition:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+      additionalProperties: false
+    Token:
+      type: object
+      required:
+      - allocation
+      - task
+      - cluster
+      - datacenter
+      - state
+      - created_at
+      properties:
+        accessor_id:
+          type:
+          - string
+          - 'null'
+          format: uuid
+          description: '`null` for a login that Consul has not answered.'
+        allocation:
+          $ref: '#/components/schemas/Name'
+        auth_method:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+        cluster:
+          $ref: '#/components/schemas/Name'
+        created_at:
+          type: string
+          format: date-time
+        datacenter:
+          type: string
+        grant:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+        last_error:
+          type:
+          - string
+          - 'null'
+          description: Why its last deletion failed, while it is `revoking`.
+        namespace:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+        node:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+        partition:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+        secret_id:
+          type:
+          - string
+          - 'null'
+          description: The Consul token itself. Only in the reply to a PUT.
+        service:
+          oneOf:
+          - $ref: '#/components/schemas/ServiceName'
+            description: '`null` for a login that carries only roles.'
+          - type: 'null'
+        state:
+          $ref: '#/components/schemas/TokenState'
+        task:
+          $ref: '#/components/schemas/Name'
+    TokenState:
+      type: string
+      description: Where a token is in its life.
+      enum:
+      - pending
+      - active
+      - missing
+      - revoking
+      - revoked
+  responses:
+    Error400:
+      description: '`invalid_request`: malformed input or an unknown cluster; the field is named.'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+          examples:
+            invalid_request:
+              value:
+                code: invalid_request
+                detail: 'tasks: there must be 1 to 32'
+                request_id: 9f2c41d07be3a856
+                retryable: false
+                status: 400
+                title: Bad Request
+    Error401:
+      description: '`unauthenticated`: no credential or an unknown one, a wrong lease key, or a JWT that Consul rejects.'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+          examples:
+            unauthenticated:
+              value:
+                code: unauthenticated
+                detail: cluster default does not know this Consul token
+                request_id: 9f2c41d07be3a856
+                retryable: false
+                status: 401
+                title: Unauthorized
+    Error403:
+      description: '`permission_denied`: the caller is known and may not do this; the rule or grant that would allow it is named.'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+          examples:
+            permission_denied:
+              value:
+                code: permission_denied
+                detail: auth method other is not among the auth_methods of cluster default
+                request_id: 9f2c41d07be3a856
+                retryable: false
+                status: 403
+                title: Forbidden
+    Error404:
+      description: '`not_found`: no such allocation, grant or route.'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+          examples:
+            not_found:
+              value:
+                code: not_found
+                detail: there is no allocation web.7f3a
+                request_id: 9f2c41d07be3a856
+                retryable: false
+                status: 404
+                title: Not Found
+    Error405:
+      description: '`method_not_allowed`: the route does not take this method.'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+          examples:
+            method_not_allowed:
+              value:
+                code: method_not_allowed
+                detail: this route does not take that method; the Allow header lists the ones that it does
+                request_id: 9f2c41d07be3a856
+                retryable: false
+                status: 405
+                title: Method Not Allowed
+    Error409:
+      description: '`conflict`: the ID is held by another owner or with other tasks, or a grant''s service or scope would change.'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+          examples:
+            conflict:
+              value:
+                code: conflict
+                detail: allocation web.7f3a has another node or other tasks; use a new ID
+                request_id: 9f2c41d07be3a856
+                retryable: false
+                status: 409
+                title: Conflict
+    Error410:
+      description: '`allocation_ended`: `end_reason` says how.'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+          examples:
+            allocation_ended:
+              value:
+                code: allocation_ended
+                detail: this allocation has ended (expired); use a new ID
+                end_reason: expired
+                request_id: 9f2c41d07be3a856
+                retryable: false
+                status: 410
+                title: Gone
+    Error413:
+      description: '`too_large`: the body is past 256 KiB.'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+          examples:
+            too_large:
+              value:
+                code: too_large
+                detail: the body is larger than 256 KiB
+                request_id: 9f2c41d07be3a856
+                retryable: false
+                status: 413
+                title: Payload Too Large
+    Error422:
+      description: '`consul_rejected`: Consul refused for good, with its reason. `acl_disabled`: the cluster has ACLs turned off.'
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+          examples:
+            acl_disabled:
+              value:
+                code: acl_disabled
+                detail: ACLs are disabled in cluster default, so it has no tokens; set acl.enabled = true on its servers
+                request_id: 9f2c41d07be3a856
+                retryable: false
+                status: 422
+                title: Unprocessable Entity
+            consul_rejected:
+              value:
+                code: consul_rejected
+                detail: 'task app: cluster default has no auth method nomad-workloads'
+                request_id: 9f2c41d07be3a856
+                retryable: false
+                status: 422
+                title: Unprocessable Entity
+    Error429:
+      description: '`rate_limited`: a rate limit''s queue is full. `quota_exceeded`: the owner holds too many tokens.'
+      headers:
+        Retry-After:
+          schema:
+            type: integer
+          description: Seconds to wait.
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+          examples:
+            quota_exceeded:
+              value:
+                code: quota_exceeded
+                detail: node:web-01 would hold more than 1000 live tokens (caller_quota); release some
+                request_id: 9f2c41d07be3a856
+                retryable: true
+                status: 429
+                title: Too Many Requests
+            rate_limited:
+              value:
+                code: rate_limited
+                detail: too much is waiting for cluster default (see rate_limit); try again
+                request_id: 9f2c41d07be3a856
+                retryable: true
+                status: 429
+                title: Too Many Requests
+    Error503:
+      description: '`unavailable`: Consul, Postgres or the broker''s own Consul token is out, or this replica is draining.'
+      headers:
+        Retry-After:
+          schema:
+            type: integer
+          description: Seconds to wait.
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+          examples:
+            unavailable:
+              value:
+                code: unavailable
+                detail: this replica is shutting down; try another
+                request_id: 9f2c41d07be3a856
+                retryable: true
+                status: 503
+                title: Service Unavailable
+  securitySchemes:
+    bearer:
+      type: http
+      scheme: bearer
+    consul_token:
+      type: apiKey
+      in: header
+      name: X-Consul-Token
+      description: The caller's Consul token.
+    lease_key:
+      type: apiKey
+      in: header
+      name: X-Lease-Key
+      description: The allocation's lease key.
+security:
+- consul_token: []
+- bearer: []

@@ -1,0 +1,68 @@
+//! Requests in flight share their statements, and so their commits. There is no timer: a batch is whatever arrived
+//! while the one before it ran, so a lone request waits for nothing.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream};
+use tokio::sync::{mpsc, oneshot};
+
+use super::{Database, Error, Result};
+
+const MAX_BATCH: usize = 256;
+const MAX_WAITING: usize = 8192;
+const MAX_WAIT: Duration = Duration::from_secs(12);
+/// How many of a failed batch's items are retried at once.
+const RETRY_PARALLELISM: usize = 4;
+
+type Reply<O> = oneshot::Sender<Result<O>>;
+
+pub struct Batcher<I, O>(mpsc::Sender<(I, Reply<O>)>);
+
+impl<I: Clone + Send + Sync + 'static, O: Send + 'static> Batcher<I, O> {
+    /// `run` returns one output for each input, in order.
+    pub fn start<F>(db: &Database, run: impl Fn(Database, Arc<[I]>) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Vec<O>>> + Send,
+    {
+        let (sender, mut receiver) = mpsc::channel::<(I, Reply<O>)>(MAX_WAITING);
+        let db = db.clone();
+        tokio::spawn(async move {
+            let mut waiting = Vec::new();
+            while receiver.recv_many(&mut waiting, MAX_BATCH).await > 0 {
+                let (inputs, replies): (Vec<_>, Vec<_>) =
+                    waiting.drain(..).filter(|(_, reply)| !reply.is_closed()).unzip();
+                let inputs: Arc<[I]> = inputs.into();
+                if inputs.is_empty() {
+                    continue;
+                }
+                match run(db.clone(), inputs.clone()).await {
+                    // One request's failure must not fail its neighbours.
+                    Err(error) if inputs.len() > 1 && error.may_be_one_rows_fault() => {
+                        let alone = stream::iter(inputs.to_vec().into_iter().zip(replies));
+                        let retry = |(input, reply): (I, Reply<O>)| {
+                            let outputs = run(db.clone(), Arc::new([input]));
+                            async { answer(vec![reply], outputs.await) }
+                        };
+                        alone.for_each_concurrent(RETRY_PARALLELISM, retry).await;
+                    }
+                    outputs => answer(replies, outputs),
+                }
+            }
+        });
+        Self(sender)
+    }
+
+    pub async fn submit(&self, input: I) -> Result<O> {
+        let (reply, output) = oneshot::channel();
+        self.0.try_send((input, reply)).map_err(|_| Error::Busy)?;
+        tokio::time::timeout(MAX_WAIT, output).await.ok().and_then(|sent| sent.ok()).unwrap_or(Err(Error::Timeout))
+    }
+}
+
+/// A send fails only if its request has stopped waiting.
+fn answer<O>(replies: Vec<Reply<O>>, outputs: Result<Vec<O>>) {
+    match outputs {
+        Ok(outputs) => replies.into_iter().zip(outputs).for_each(|(reply, output)| drop(reply.send(Ok(output)))),
+        Err(error) => replies.into_iter().for_each(|reply| drop(reply.send(Err(error.clone())))),
+    }
+}
