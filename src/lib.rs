@@ -8,6 +8,7 @@ mod broker;
 mod cli;
 mod client;
 mod consul;
+mod dev;
 mod files;
 mod jobs;
 mod metrics;

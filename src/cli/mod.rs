@@ -3,6 +3,7 @@
 mod admin;
 mod completions;
 mod doctor;
+mod dev;
 mod fetch;
 mod healthcheck;
 mod keygen;
@@ -31,6 +32,7 @@ enum Command {
     Server(server::Args),
     Doctor(doctor::Args),
     Healthcheck(healthcheck::Args),
+    Dev(dev::Args),
     Keygen(keygen::Args),
     Run(run::Args),
     Fetch(fetch::Args),
@@ -65,6 +67,7 @@ async fn run(command: Command) -> Result<ExitCode> {
         Command::Server(args) => args.run().await,
         Command::Doctor(args) => args.run().await,
         Command::Healthcheck(args) => args.run().await,
+        Command::Dev(args) => args.run().await,
         Command::Keygen(args) => args.run(),
         Command::Run(args) => args.run().await,
         Command::Fetch(args) => args.run().await,

@@ -130,7 +130,7 @@ impl Drop for LastWill {
 /// Runs a short command to its end. A failure carries what it said.
 pub fn output_of(command: &mut Command) -> Result<String> {
     let name = command.get_program().display().to_string();
-    let output = command.output().with_context(|| format!("cannot start {name}"))?;
+    let output = command.process_group(0).output().with_context(|| format!("cannot start {name}"))?;
     let complaint = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "{name} failed ({}): {}", output.status, complaint.trim());
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
