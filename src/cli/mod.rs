@@ -2,8 +2,8 @@
 
 mod admin;
 mod completions;
-mod doctor;
 mod dev;
+mod doctor;
 mod fetch;
 mod healthcheck;
 mod keygen;

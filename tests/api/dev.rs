@@ -1,0 +1,171 @@
+//! `sibroker dev`. These read `/proc` to see what it leaves running.
+
+use std::{
+    fs,
+    os::unix::{fs::PermissionsExt, process::CommandExt},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use nix::unistd::{Uid, User};
+
+use crate::common::*;
+
+/// A home and temporary folder for `dev`, so that whatever it leaves can be seen.
+struct Machine {
+    scratch: Scratch,
+    user: Option<User>,
+}
+
+impl Machine {
+    fn new(user: Option<User>) -> Self {
+        let scratch = Scratch::new("machine").unwrap();
+        for (folder, mode) in [("", 0o755), ("bin", 0o755), ("a user's", 0o777)] {
+            fs::create_dir_all(scratch.join(folder)).unwrap();
+            fs::set_permissions(scratch.join(folder), fs::Permissions::from_mode(mode)).unwrap();
+        }
+        // Where they are, another user may not reach them.
+        for program in [env!("CARGO_BIN_EXE_sibroker").into(), servers::find_program("consul").unwrap()] {
+            let (original, here) =
+                (program.canonicalize().unwrap(), scratch.join("bin").join(program.file_name().unwrap()));
+            if fs::hard_link(&original, &here).is_err() {
+                servers::output_of(Command::new("cp").arg(original).arg(here)).unwrap();
+            }
+        }
+        Self { scratch, user }
+    }
+
+    fn home(&self) -> PathBuf {
+        self.scratch.join("a user's")
+    }
+
+    fn command(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).current_dir(self.home());
+        command.env("HOME", self.home()).env("TMPDIR", self.home()).env("SIBROKER_CACHE", self.scratch.path());
+        // What a real deployment's shell may hold must not count.
+        command.envs([("CONSUL_HTTP_SSL", "true"), ("SIBROKER_TOKEN_FILE", "absent"), ("SIBROKER_CONFIG", "absent")]);
+        if let Some(user) = &self.user {
+            command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
+        }
+        command
+    }
+
+    fn dev(&self) -> Command {
+        let mut command = self.command(&self.scratch.join("bin/sibroker"));
+        command.arg("dev");
+        command
+    }
+
+    async fn spawn(&self, command: &mut Command, until: &str) -> Process {
+        let mut dev = Process::spawn(command, &self.scratch.write("log", "").unwrap(), Signal::KILL).unwrap();
+        eventually(until, async || dev.log().contains(until) || dev.exit_status().is_some()).await;
+        assert_eq!(dev.exit_status(), None, "{}", dev.log());
+        dev
+    }
+
+    /// Its files, and the processes that work in one of its folders, as all that `dev` starts do.
+    fn leftovers(&self) -> Vec<PathBuf> {
+        let entries = |folder: &Path| fs::read_dir(folder).unwrap().flatten().map(|entry| entry.path());
+        let is_ours =
+            |process: &PathBuf| fs::read_link(process.join("cwd")).is_ok_and(|cwd| cwd.starts_with(self.home()));
+        entries(Path::new("/proc")).filter(is_ours).chain(entries(&self.home())).collect()
+    }
+
+    #[track_caller]
+    fn assert_clean(&self) {
+        assert_eq!(self.leftovers(), [] as [PathBuf; 0]);
+    }
+}
+
+/// Root can try both ways.
+fn users() -> Vec<Option<User>> {
+    let nobody = Uid::effective().is_root().then(|| User::from_name("nobody").unwrap());
+    [None].into_iter().chain(nobody).collect()
+}
+
+#[test]
+fn it_shows_a_tokens_life_runs_a_command_with_the_variables_and_exits_as_it_did() {
+    let script = r#"
+        set -e
+        curl -fsS "$SIBROKER_ADDR/v1/policy/check" -H "X-Consul-Token: $OPERATOR_TOKEN" -d '{"service": "web"}'
+        SIBROKER_TOKEN=$ADMIN_TOKEN sibroker grant list >&2
+        consul acl token list >&2
+        sibroker fetch --service web --node web-01 --secrets-dir "$STATE_DIRECTORY/../secrets" >&2
+        exit 7"#;
+    for machine in users().into_iter().map(Machine::new) {
+        let output = machine.dev().args(["--", "sh", "-c", script]).output().unwrap();
+
+        let story = String::from_utf8(output.stderr).unwrap();
+        assert_eq!(output.status.code(), Some(7), "{story}");
+        assert_eq!(String::from_utf8(output.stdout).unwrap(), r#"{"allowed":true}"#);
+        let steps: Vec<_> = story.lines().skip(2).take(6).filter_map(|line| line.split_whitespace().next()).collect();
+        assert_eq!(steps, ["granted", "issued", "accepted", "refused", "released", "gone"]);
+        machine.assert_clean();
+    }
+}
+
+#[tokio::test]
+async fn its_suggestions_work_as_printed_and_ctrl_c_leaves_nothing() {
+    for machine in users().into_iter().map(Machine::new) {
+        let mut dev = machine.spawn(&mut machine.dev(), "Ctrl-C").await;
+        assert!(machine.leftovers().len() >= 7, "four processes and three folders");
+
+        let log = dev.log();
+        let suggestions = log.lines().skip_while(|line| !line.contains("paste")).filter(|line| line.starts_with("  "));
+        let script = suggestions.collect::<Vec<_>>().join("\n");
+        assert!(script.lines().last().unwrap().starts_with("  sibroker run "));
+        let shown = servers::output_of(machine.command(Path::new("/bin/sh")).args(["-ec", &script])).unwrap();
+        assert!(["secret_id", "demo", "_sibroker ["].iter().all(|proof| shown.contains(proof)), "{shown}");
+
+        dev.signal(Signal::INT);
+        assert_eq!(dev.wait().await.unwrap().code(), Some(0));
+        machine.assert_clean();
+    }
+}
+
+#[tokio::test]
+async fn it_leaves_nothing_however_it_ends() {
+    let machine = Machine::new(None);
+
+    let mut starting = machine.spawn(&mut machine.dev(), "").await;
+    eventually("it has begun", async || machine.home().read_dir().unwrap().count() > 0).await;
+    starting.signal(Signal::INT);
+    starting.wait().await.unwrap();
+    machine.assert_clean();
+
+    let mut with_command =
+        machine.spawn(machine.dev().args(["--", "sh", "-c", "echo up; exec sleep 60"]), "up\n").await;
+    with_command.signal(Signal::TERM);
+    assert_eq!(with_command.wait().await.unwrap().code(), Some(128 + 15));
+    machine.assert_clean();
+
+    assert_eq!(machine.dev().args(["--", "./absent"]).output().unwrap().status.code(), Some(127));
+    machine.assert_clean();
+
+    machine.spawn(&mut machine.dev(), "Ctrl-C").await.kill();
+    eventually("even kill -9 leaves nothing", async || machine.leftovers().is_empty()).await;
+}
+
+#[test]
+fn a_missing_server_is_named() {
+    let machine = Machine::new(None);
+    fs::remove_file(machine.scratch.join("bin/consul")).unwrap();
+
+    let output = machine.dev().env("PATH", "").output().unwrap();
+
+    assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains("Consul is missing"));
+    machine.assert_clean();
+}
+
+#[test]
+fn the_examples_of_the_api_page_work() {
+    let blocks = include_str!("../../docs/api.md").split("```sh\n").skip(1);
+    let script: String = blocks.map(|block| block.split("```").next().unwrap()).collect();
+
+    let shown = servers::output_of(Machine::new(None).dev().args(["--", "bash", "-euc", &script])).unwrap();
+
+    for proof in ["secret_id", r#""end_reason":"released""#, r#""allowed":true"#, "token.issued", "expiry_held"] {
+        assert!(shown.contains(proof), "{proof} is not in {shown}");
+    }
+}

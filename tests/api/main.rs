@@ -1,0 +1,25 @@
+//! The HTTP API, the server's settings and `sibroker dev`, against real Consul and Postgres.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod access;
+mod allocations;
+mod bad_input;
+mod clusters;
+mod common;
+mod consul_login;
+mod credentials;
+mod datacenters;
+mod dev;
+mod grants;
+mod limits;
+mod lists;
+mod login;
+mod namespaces;
+mod policy;
+mod revocation;
+mod running;
+mod settings;
+mod tls_api;
+mod transport;
