@@ -1,0 +1,81 @@
+//! A disk-backed Consul is killed in mid-revocation. While it replays its log, it answers 200 to deletes that it does
+//! not carry out. That moment is only long enough to hit with thousands of tokens, as in `scripts/soak`.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use futures::{StreamExt, stream};
+
+use crate::{
+    rig::{Rig, from_env, release_all},
+    support::{
+        Consul, Stack, eventually, postgres,
+        proxy::{Fault, When},
+    },
+    workload::{Held, only},
+};
+
+const TASKS: usize = 25;
+
+/// Returns as soon as Consul takes writes, which is before it has replayed its log.
+async fn restart_in_haste(consul: &mut Consul) {
+    consul.respawn().unwrap();
+    let (http, token) = (consul.http(), &consul.management_token);
+    let answers = async {
+        while !http.get("/v1/acl/token/self").token(token).try_send().await.is_ok_and(|reply| reply.status == 200) {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), answers).await.expect("Consul did not come back");
+}
+
+#[tokio::test]
+async fn a_consul_restart_in_mid_revocation_leaves_no_token() {
+    let (tokens, restarts) = (from_env("SIBROKER_TEST_TOKENS", 200), from_env("SIBROKER_TEST_RESTARTS", 1));
+    let (postgres, consul) = tokio::join!(postgres(), Consul::on_disk());
+    let mut rig = Rig::on(Stack::on(postgres, consul).await).await;
+    rig.proxy.stop_recording();
+    let broker = rig.setup().set("rate_limit", "0").start().await;
+    let obtain = |number| rig.workload(format!("app-{number}")).with_tasks(TASKS - 1).obtain(only(&broker));
+    let held: Vec<Held> = stream::iter(0..tokens / TASKS).map(obtain).buffered(4).collect().await;
+    let live = rig.workload("live").issue(&broker).await;
+    assert_eq!(rig.consul.issued_tokens().await.len(), held.len() * TASKS + 1);
+
+    let survivors = Arc::new(AtomicUsize::new(0));
+    let found = survivors.clone();
+    let count = Fault::edit_answer(move |_, answer| _ = found.fetch_add(usize::from(answer.status == 200), SeqCst));
+    let _counting = rig.proxy.on(When::read(), count);
+    // The newest tokens are the last to be replayed, so they go first.
+    let mut rounds = held.rchunks(held.len().div_ceil(restarts * 4));
+    for round in rounds.by_ref().take(restarts) {
+        // Deletes that stall through the restart see no error at all.
+        let stalled = rig.proxy.on(When::delete(), Fault::HoldRequest);
+        release_all(&broker, round).await;
+        stalled.hit(TASKS).await;
+        restart_in_haste(&mut rig.stack.consul).await;
+        drop(stalled);
+        rig.stack.consul.wait_until_ready().await.unwrap();
+    }
+    for round in rounds {
+        release_all(&broker, round).await;
+    }
+
+    let mut backlog = u64::MAX;
+    while backlog > 0 {
+        let before = backlog;
+        eventually("the backlog shrinks", async || {
+            backlog = rig.on_record(&broker, "revoking").await;
+            backlog < before
+        })
+        .await;
+    }
+    assert_eq!(rig.consul.issued_tokens().await.len(), 1, "all are on record as revoked, and some are not gone");
+    rig.assert_working([&live]).await;
+    let survivors = survivors.load(SeqCst);
+    println!("{tokens} tokens, {restarts} restarts: {survivors} outlived a delete, none is left");
+}

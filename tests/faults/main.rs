@@ -1,0 +1,25 @@
+//! The promises under faults: real brokers, Consul and Postgres, with a fault proxy before each server.
+//! A test is judged by what Consul holds at its end, not by the broker's own tables.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod rig;
+mod workload;
+
+mod consul_outages;
+mod consul_restart;
+mod crashes;
+mod floods;
+mod holds;
+mod leases;
+mod lost_messages;
+mod openapi;
+mod postgres_outages;
+mod purge;
+mod races;
+mod random;
+mod reconcile;
+mod replicas;
+mod rotation;
+mod secrets;

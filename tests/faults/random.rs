@@ -1,0 +1,218 @@
+//! Random operations under random faults, over two replicas. The seed fixes every choice, though not the timing.
+//!
+//! - No leak: in the end Consul holds the tokens of live workloads alone, and none once those are released.
+//! - No wrongful revocation: a token works whenever it is tried, from when it is handed out until it is released.
+//! - Asking twice is asking once: a repeat, on either replica, gives the same tokens, or 410 after a release.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+use fastrand::Rng;
+use futures::future::join_all;
+
+use crate::{
+    rig::{LEASE, Rig, beside, from_env},
+    support::{
+        Broker, Http, Signal,
+        proxy::{Fault, When},
+        proxy_postgres::Link,
+    },
+    workload::{Held, Workload, attempt, insist},
+};
+
+const CALLERS: usize = 8;
+const MOST_HELD: usize = 12;
+/// Longer than any fault lasts, so it can always be renewed in time.
+const RENEWED_LEASE: Duration = Duration::from_secs(20);
+
+struct Run {
+    rig: Rig,
+    brokers: [Http; 2],
+    deadline: Instant,
+    /// Handed out, and not yet released.
+    live: RefCell<BTreeMap<String, Held>>,
+    tally: RefCell<BTreeMap<&'static str, usize>>,
+    next_id: Cell<usize>,
+}
+
+impl Run {
+    fn count(&self, what: &'static str) {
+        *self.tally.borrow_mut().entry(what).or_default() += 1;
+    }
+
+    fn new_workload(&self, rng: &mut Rng) -> Workload {
+        let workload = self.rig.workload(format!("app-{}", self.next_id.replace(self.next_id.get() + 1)));
+        let workload = workload.with_tasks(rng.usize(..3));
+        if rng.u8(..3) == 0 { workload.with_login(&self.rig.issuer.service_jwt("web")) } else { workload }
+    }
+
+    async fn call(&self, mut rng: Rng) {
+        let (mut mine, mut brokers) = (Vec::<Held>::new(), self.brokers.clone());
+        while Instant::now() < self.deadline {
+            rng.shuffle(&mut brokers);
+            let some = rng.usize(..mine.len().max(1));
+            match rng.u8(..10) {
+                0 => self.walk_away(&mut rng, &brokers[0]).await,
+                _ if mine.is_empty() => mine.push(self.start(&mut rng, &brokers).await),
+                1..=3 if mine.len() < MOST_HELD => mine.push(self.start(&mut rng, &brokers).await),
+                1..=5 => self.stop(mine.swap_remove(some), &brokers).await,
+                _ => {
+                    mine[some].assert_repeatable(&brokers).await;
+                    self.rig.assert_working([&mine[some]]).await;
+                    self.count("repeats");
+                }
+            }
+            tokio::time::sleep(Duration::from_millis(rng.u64(..60))).await;
+        }
+    }
+
+    async fn start(&self, rng: &mut Rng, brokers: &[Http]) -> Held {
+        let workload = self.new_workload(rng);
+        let workload = if rng.bool() { workload.leased(RENEWED_LEASE) } else { workload };
+        let twins = join_all((0..rng.usize(1..=2)).map(|first| workload.clone().obtain(&brokers[first..]))).await;
+        let held = twins[0].clone();
+        assert!(twins.iter().all(|twin| twin.tokens == held.tokens), "{} got two sets of tokens", held.id);
+        self.live.borrow_mut().insert(held.id.clone(), held.clone());
+        self.count("allocations");
+        held
+    }
+
+    async fn stop(&self, held: Held, brokers: &[Http]) {
+        self.rig.assert_working([&held]).await;
+        self.live.borrow_mut().remove(&held.id);
+        insist(brokers, |broker| held.release(broker)).await.expect(202);
+        insist(&brokers[1..], |broker| held.put(broker)).await.problem(410, "allocation_ended");
+        self.count("releases");
+    }
+
+    /// A node that dies before or just after its reply. Only its lease or `pending_timeout` can clean up.
+    async fn walk_away(&self, rng: &mut Rng, broker: &Http) {
+        let put = self.new_workload(rng).leased(LEASE).put(broker);
+        tokio::time::timeout(Duration::from_millis(rng.u64(..100)), attempt(put)).await.ok();
+        self.count("callers that vanished");
+    }
+
+    /// Each replica gets every renewal, so that one that hangs keeps none from the other.
+    async fn renew(&self, broker: &Http) {
+        loop {
+            let live: Vec<Held> = self.live.borrow().values().cloned().collect();
+            for held in live {
+                let Some(reply) = attempt(held.renew(broker)).await else { break };
+                if self.live.borrow().contains_key(&held.id) {
+                    let tokens = reply.clone().expect(200)["tokens"].as_array().unwrap().clone();
+                    assert!(tokens.iter().all(|token| token["state"] == "active"), "{reply:?}");
+                }
+            }
+            tokio::time::sleep(Duration::from_secs(2)).await;
+        }
+    }
+
+    async fn disturb(&self, replicas: &mut [Broker; 2], mut rng: Rng) {
+        let mut deck = Vec::new();
+        while Instant::now() < self.deadline {
+            if deck.is_empty() {
+                deck = DISTURBANCES.to_vec();
+                rng.shuffle(&mut deck);
+            }
+            self.inflict(deck.pop().unwrap(), replicas, &mut rng).await;
+            self.count("faults");
+            tokio::time::sleep(Duration::from_millis(rng.u64(..600))).await;
+        }
+    }
+
+    async fn inflict(&self, disturbance: Disturbance, replicas: &mut [Broker; 2], rng: &mut Rng) {
+        let (rig, replica) = (&self.rig, &mut replicas[rng.usize(..2)]);
+        let a_while = tokio::time::sleep(Duration::from_millis(rng.u64(200..1200)));
+        match disturbance {
+            Disturbance::Kill => replica.restart().await,
+            Disturbance::KillBoth => {
+                replicas.iter_mut().for_each(Broker::kill);
+                a_while.await;
+                join_all(replicas.iter_mut().map(Broker::restart)).await;
+            }
+            Disturbance::Freeze => {
+                replica.process.signal(Signal::STOP);
+                a_while.await;
+                replica.process.signal(Signal::CONT);
+            }
+            Disturbance::Postgres(link) => {
+                rig.database.set(link);
+                a_while.await;
+                rig.database.set(Link::Up);
+            }
+            Disturbance::PostgresCut => rig.database.cut(),
+            Disturbance::Consul(percent, when, fault) => {
+                let dice = Mutex::new(rng.fork());
+                let rule = rig.proxy.on(when().and(move |_| dice.lock().unwrap().u8(..100) < percent), fault());
+                a_while.await;
+                rule.finish().await;
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Disturbance {
+    Kill,
+    KillBoth,
+    Freeze,
+    Postgres(Link),
+    PostgresCut,
+    /// This fault, for this percentage of such requests.
+    Consul(u8, fn() -> When, fn() -> Fault),
+}
+
+const DISTURBANCES: &[Disturbance] = &[
+    Disturbance::Kill,
+    Disturbance::Kill,
+    Disturbance::KillBoth,
+    Disturbance::Freeze,
+    Disturbance::Postgres(Link::Down),
+    Disturbance::Postgres(Link::BlackHole),
+    Disturbance::PostgresCut,
+    Disturbance::Consul(100, When::any, || Fault::Down),
+    Disturbance::Consul(30, When::any, || Fault::answer(500, "No cluster leader")),
+    Disturbance::Consul(30, When::any, || Fault::answer(429, "")),
+    Disturbance::Consul(20, When::any, || Fault::LoseAnswer),
+    Disturbance::Consul(30, When::any, || Fault::HoldRequest),
+    Disturbance::Consul(30, When::any, || Fault::HoldAnswer),
+    Disturbance::Consul(50, When::create, || Fault::LoseAnswer),
+    Disturbance::Consul(50, When::create, || Fault::LandLate),
+    Disturbance::Consul(70, When::login, || Fault::LoseAnswer),
+    Disturbance::Consul(70, When::login, || Fault::LandLate),
+    Disturbance::Consul(70, When::delete, || Fault::answer(200, "true")),
+];
+
+#[tokio::test]
+async fn random_operations_under_random_faults_keep_the_promises() {
+    let (seed, seconds) = (from_env("SIBROKER_TEST_SEED", 8650), from_env("SIBROKER_TEST_SECONDS", 18));
+    println!("SIBROKER_TEST_SEED={seed} SIBROKER_TEST_SECONDS={seconds}");
+    let (mut rng, rig) = (Rng::with_seed(seed), Rig::start().await);
+    rig.proxy.stop_recording();
+    let setup = rig.setup().set("pending_timeout", "5s").set("reconcile_interval", "2s");
+    let mut replicas: [Broker; 2] = tokio::join!(setup.start(), setup.start()).into();
+    let brokers = replicas.each_ref().map(|replica| replica.http.clone());
+    let (deadline, (live, tally, next_id)) = (Instant::now() + Duration::from_secs(seconds), Default::default());
+    let run = Run { rig, brokers, deadline, live, tally, next_id };
+
+    let renewals = async { drop(join_all(run.brokers.iter().map(|broker| run.renew(broker))).await) };
+    let live = beside(renewals, async {
+        let callers = join_all((0..CALLERS).map(|_| run.call(rng.fork())).collect::<Vec<_>>());
+        tokio::join!(callers, run.disturb(&mut replicas, rng.fork()));
+        let live: Vec<Held> = run.live.borrow().values().cloned().collect();
+        run.rig.settles_on(&live).await;
+        live
+    })
+    .await;
+
+    let pass = run.rig.reconcile(&replicas[0]).await;
+    assert!(pass["orphans"] == 0 && pass["missing"] == 0, "{pass:?}");
+    run.rig.releases_cleanly(&replicas[0], &live).await;
+    let tally = run.tally.take();
+    println!("{tally:?}; no token leaked, none was wrongly revoked, every repeat matched");
+    assert_eq!(tally.len(), 5, "some kind of operation never ran");
+}
