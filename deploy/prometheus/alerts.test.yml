@@ -154,6 +154,20 @@ tests:
               summary: The purge loop of a has stopped finishing its passes.
               runbook: docs/runbooks.md#sibrokerloopstalled
 
+  - name: no whole reconcile pass
+    interval: 1m
+    input_series:
+      - { series: 'sibroker_reconcile_age_seconds{job="sibroker", instance="a", cluster="default"}', values: 3000+60x20 }
+    alert_rule_test:
+      - { alertname: SibrokerReconcileOverdue, eval_time: 14m }
+      - alertname: SibrokerReconcileOverdue
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: sibroker, cluster: default }
+            exp_annotations:
+              summary: Cluster default has not been compared with the record for over an hour.
+              runbook: docs/runbooks.md#sibrokerreconcileoverdue
+
   - name: errors, not counting probes
     interval: 1m
     input_series:

@@ -81,11 +81,21 @@ groups:
           time() - sibroker_loop_last_success_timestamp_seconds > 300
             unless on (job, instance) sibroker_database_up == 0
             unless on (job, instance, cluster) sibroker_consul_up == 0
+            unless on (job, instance, cluster) sibroker_consul_token_rejected == 1
         for: 5m
         labels: { severity: warning }
         annotations:
           summary: The {{ $labels.loop }} loop of {{ $labels.instance }} has stopped finishing its passes.
           runbook: docs/runbooks.md#sibrokerloopstalled
+
+      # Raise the hour if reconcile_interval is near it.
+      - alert: SibrokerReconcileOverdue
+        expr: max by (job, cluster) (sibroker_reconcile_age_seconds) > 3600
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Cluster {{ $labels.cluster }} has not been compared with the record for over an hour.
+          runbook: docs/runbooks.md#sibrokerreconcileoverdue
 
       - alert: SibrokerErrors
         expr: |
