@@ -13,6 +13,7 @@ pub mod proxy;
 mod proxy_listener;
 mod proxy_modern;
 pub mod proxy_postgres;
+mod seed;
 #[path = "../../src/dev/servers/mod.rs"]
 pub mod servers;
 mod stack;
@@ -26,6 +27,7 @@ pub use jwt::{AUTH_METHOD, Issuer, service_claims, task_claims};
 pub use postgres::{postgres, postgres_with};
 pub use proxy::{ConsulProxy, Fault, When};
 pub use rustix::process::Signal;
+pub use seed::SEEDED_PAGES;
 pub use serde_json::{Value, json};
 pub use servers::{
     Consul, ConsulOptions, ConsulRole, ConsulToken, Port, Postgres, PostgresOptions, Process, Scratch, policy,
