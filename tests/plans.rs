@@ -26,7 +26,10 @@ async fn no_statement_reads_more_rows_as_the_record_grows() {
     // Few connections, so that each of them prepares the statements before the tables fill.
     let broker = stack.setup().set("database_connections", "2").set("reconcile_interval", "1d").start().await;
     stack.grant_web(&broker).await;
-    eventually("the first reconcile pass is over", async || stack.status(&broker).await["clusters"][0]["reconciled_at"].is_string()).await;
+    eventually("the first reconcile pass is over", async || {
+        stack.status(&broker).await["clusters"][0]["reconciled_at"].is_string()
+    })
+    .await;
     stack.postgres.execute("ANALYZE").await;
     for round in 0..3 {
         live_one_life(&stack, &broker, &format!("empty.{round}")).await;
@@ -42,8 +45,18 @@ async fn no_statement_reads_more_rows_as_the_record_grows() {
     }
 
     let plans = plans_in(&stack.postgres.process.log()[log_start..]);
-    for statement in ["INSERT INTO allocations", "activated AS", "SET expires_at", "SET claim = $3", "DELETE FROM tokens", "min(lease_ms)"] {
-        assert!(plans.iter().any(|plan| plan["Query Text"].as_str().unwrap().contains(statement)), "{statement} never ran");
+    for statement in [
+        "INSERT INTO allocations",
+        "activated AS",
+        "SET expires_at",
+        "SET claim = $3",
+        "DELETE FROM tokens",
+        "min(lease_ms)",
+    ] {
+        assert!(
+            plans.iter().any(|plan| plan["Query Text"].as_str().unwrap().contains(statement)),
+            "{statement} never ran"
+        );
     }
     for plan in &plans {
         check_scans(&plan["Plan"], plan);

@@ -54,7 +54,10 @@ async fn one_round(rig: &Rig, broker: &Broker) -> Vec<(String, f64)> {
     for page in SEEDED_PAGES.into_iter().chain(["/v1/status", "/metrics"]) {
         let name = page.split('=').next().unwrap_or(page);
         let name = if name.ends_with("state") { page } else { name };
-        millis.push((format!("`{name}`"), load::latency(REQUESTS / 3, |_| broker.get(page).token(&rig.stack.admin)).await));
+        millis.push((
+            format!("`{name}`"),
+            load::latency(REQUESTS / 3, |_| broker.get(page).token(&rig.stack.admin)).await,
+        ));
     }
 
     let mut passes = Samples::default();

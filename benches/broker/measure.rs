@@ -38,7 +38,9 @@ impl Spread {
 
 /// A table cell: the median and the range.
 pub fn cell(spread: Option<Spread>, digits: usize) -> String {
-    spread.map_or_else(String::new, |Spread { median, least, most }| format!("{median:.digits$} ({least:.digits$} to {most:.digits$})"))
+    spread.map_or_else(String::new, |Spread { median, least, most }| {
+        format!("{median:.digits$} ({least:.digits$} to {most:.digits$})")
+    })
 }
 
 /// Of a process and its children.
@@ -49,7 +51,12 @@ pub fn cpu_seconds(process: u32) -> f64 {
     let own: f64 = fields.skip(11).take(4).map(|ticks| ticks.parse::<f64>().unwrap()).sum();
     let children = fs::read_to_string(format!("/proc/{process}/task/{process}/children")).unwrap_or_default();
     let is_driver = process == std::process::id();
-    own / 100.0 + children.split_whitespace().filter(|_| !is_driver).map(|child| cpu_seconds(child.parse().unwrap())).sum::<f64>()
+    own / 100.0
+        + children
+            .split_whitespace()
+            .filter(|_| !is_driver)
+            .map(|child| cpu_seconds(child.parse().unwrap()))
+            .sum::<f64>()
 }
 
 pub fn peak_mib(process: u32) -> f64 {

@@ -17,7 +17,8 @@ impl Rig {
     pub async fn start() -> Self {
         // Vault opens more connections than Consul allows by default.
         let config = json!({"limits": {"http_max_conns_per_client": 4000}});
-        let consul = Consul::start(ConsulOptions { role: ConsulRole::Disk, config, ..Default::default() }).await.unwrap();
+        let consul =
+            Consul::start(ConsulOptions { role: ConsulRole::Disk, config, ..Default::default() }).await.unwrap();
         let settings = [("shared_buffers", "512MB"), ("max_wal_size", "4GB"), ("synchronous_commit", "on")];
         let settings = settings.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
         let postgres = Postgres::start(PostgresOptions { fsync: true, settings, tls: None }).await.unwrap();
@@ -38,19 +39,24 @@ impl Rig {
     pub async fn broker(&self, setup: BrokerSetup) -> Broker {
         let broker = setup.start().await;
         self.stack.grant_web(&broker).await;
-        eventually("a reconcile pass", async || self.stack.status(&broker).await["clusters"][0]["reconciled_at"].is_string()).await;
+        eventually("a reconcile pass", async || {
+            self.stack.status(&broker).await["clusters"][0]["reconciled_at"].is_string()
+        })
+        .await;
         broker
     }
 
     pub fn issue(&self, broker: &Broker, id: &str, index: usize) -> Request {
         let node = index % CALLERS;
-        let body = format!(r#"{{"node":"web-{node}","lease":"24h","tasks":[{{"name":"app","kind":"connect-native:web"}}]}}"#);
+        let body =
+            format!(r#"{{"node":"web-{node}","lease":"24h","tasks":[{{"name":"app","kind":"connect-native:web"}}]}}"#);
         broker.put(&format!("/v1/allocations/{id}")).token(&self.node_tokens[node]).lease_key(LEASE_KEY).body(body)
     }
 
     /// The token that the broker would make, straight from Consul.
     pub fn create_directly(&self, consul: &Http, accessor: Uuid) -> Request {
-        let (secret, description) = (Uuid::new_v4(), format!("direct [{accessor}] [web.{}] [app] [web-00]", accessor.simple()));
+        let (secret, description) =
+            (Uuid::new_v4(), format!("direct [{accessor}] [web.{}] [app] [web-00]", accessor.simple()));
         let body = format!(
             r#"{{"AccessorID":"{accessor}","SecretID":"{secret}","Description":"{description}","Local":true,"ServiceIdentities":[{{"ServiceName":"web"}}]}}"#
         );
@@ -63,7 +69,8 @@ impl Rig {
 
     /// Queues every token of `service`, and returns how many.
     pub async fn start_revoking(&self, broker: &Broker, service: &str) -> f64 {
-        let ended = broker.post("/v1/revocations").token(&self.stack.admin).json(json!({"service": service})).await.expect(200);
+        let ended =
+            broker.post("/v1/revocations").token(&self.stack.admin).json(json!({"service": service})).await.expect(200);
         ended["tokens"].as_f64().unwrap()
     }
 

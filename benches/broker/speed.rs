@@ -32,7 +32,8 @@ pub async fn run() {
     rig.stack.consul.create_policy("operator", &policy::operator("web")).await;
     let consul = rig.stack.consul.http();
     let stranger = |index: usize| json!({"SecretID": strangers[index], "Policies": [{"Name": "operator"}]});
-    load::rate(strangers.len(), |index| consul.put("/v1/acl/token").token(&rig.stack.admin).json(stranger(index))).await;
+    load::rate(strangers.len(), |index| consul.put("/v1/acl/token").token(&rig.stack.admin).json(stranger(index)))
+        .await;
 
     let at_rest = rig.tokens_in_consul().await;
     let mut bench = Bench { rig, broker, vault, strangers, tokens, samples: Samples::default() };
@@ -49,7 +50,8 @@ pub async fn run() {
     }
     report(&bench.samples, tokens);
     if bench.vault.is_some() {
-        std::fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/performance.svg"), chart::draw(&bench.samples)).unwrap();
+        std::fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/performance.svg"), chart::draw(&bench.samples))
+            .unwrap();
     }
 }
 
@@ -64,7 +66,8 @@ impl Bench {
         self.note("direct revoke", deleted, self.tokens, cpu);
 
         let accessors: Vec<_> = (0..LATENCY_REQUESTS).map(|_| Uuid::new_v4()).collect();
-        let latency = load::latency(LATENCY_REQUESTS, |index| self.rig.create_directly(&consul, accessors[index])).await;
+        let latency =
+            load::latency(LATENCY_REQUESTS, |index| self.rig.create_directly(&consul, accessors[index])).await;
         self.samples.add("direct latency", latency);
         load::rate(LATENCY_REQUESTS, |index| self.rig.delete_directly(&consul, accessors[index])).await;
     }
@@ -84,7 +87,8 @@ impl Bench {
         self.samples.add("sibroker latency", latency);
 
         let (ids, body, cpu) = (new_ids(self.strangers.len()), allocation_of("web"), self.cpu());
-        let issued = load::rate(ids.len(), |index| self.broker.allocate(&ids[index], &self.strangers[index], &body)).await;
+        let issued =
+            load::rate(ids.len(), |index| self.broker.allocate(&ids[index], &self.strangers[index], &body)).await;
         self.note("sibroker new callers", issued, ids.len(), cpu);
         self.rig.revoke_all(&self.broker).await;
     }
@@ -133,8 +137,11 @@ fn report(samples: &Samples, tokens: usize) {
     println!("\nIssuing, sibroker / Vault: {}", cell(samples.ratio("sibroker issue", "vault issue"), 2));
 
     println!("\n| CPU for one token, µs | {} |\n|---|---|---|---|---|", PROCESSES.join(" | "));
-    for name in ["direct issue", "sibroker issue", "sibroker new callers", "direct revoke", "sibroker revoke", "sibroker renew"] {
-        let micros = PROCESSES.map(|process| format!("{:.0}", samples.get(&format!("{name} {process}")).unwrap().median));
+    for name in
+        ["direct issue", "sibroker issue", "sibroker new callers", "direct revoke", "sibroker revoke", "sibroker renew"]
+    {
+        let micros =
+            PROCESSES.map(|process| format!("{:.0}", samples.get(&format!("{name} {process}")).unwrap().median));
         println!("| {name} | {} |", micros.join(" | "));
     }
 }

@@ -30,7 +30,11 @@ pub async fn backlog() {
     let started = Instant::now();
     busy.restart().await;
     busy.get("/readyz").await.expect(200);
-    println!("Ready {:.2} s after a restart, with {} revocations queued.", started.elapsed().as_secs_f64(), rig::backlog(&busy).await);
+    println!(
+        "Ready {:.2} s after a restart, with {} revocations queued.",
+        started.elapsed().as_secs_f64(),
+        rig::backlog(&busy).await
+    );
 
     let issue_rate = async |broker: &Broker| {
         let ids = new_ids(ROUND);
@@ -47,8 +51,16 @@ pub async fn backlog() {
         samples.add("quiet", issue_rate(&quiet).await);
         busy.process.signal(Signal::CONT);
     }
-    println!("Issued a second: {} beside the backlog, {} without.", cell(samples.get("busy"), 0), cell(samples.get("quiet"), 0));
-    println!("Ratio: {}. Revoked a second meanwhile: {}.", cell(samples.ratio("busy", "quiet"), 2), cell(samples.get("revoked"), 0));
+    println!(
+        "Issued a second: {} beside the backlog, {} without.",
+        cell(samples.get("busy"), 0),
+        cell(samples.get("quiet"), 0)
+    );
+    println!(
+        "Ratio: {}. Revoked a second meanwhile: {}.",
+        cell(samples.ratio("busy", "quiet"), 2),
+        cell(samples.get("revoked"), 0)
+    );
 }
 
 /// Default limits. Requests come on a schedule, whatever becomes of the earlier ones.
@@ -66,17 +78,23 @@ pub async fn overload() {
     for (index, id) in ids.iter().enumerate() {
         schedule.tick().await;
         let (request, sent) = (rig.issue(&broker, id, index), Instant::now());
-        replies.push(tokio::spawn(async move { (load::status_of(request).await, sent.elapsed().as_secs_f64() * 1000.0) }));
+        replies
+            .push(tokio::spawn(async move { (load::status_of(request).await, sent.elapsed().as_secs_f64() * 1000.0) }));
     }
     let mut by_status = std::collections::BTreeMap::<u16, Vec<f64>>::new();
     for (status, millis) in join_all(replies).await.into_iter().map(Result::unwrap) {
         by_status.entry(status).or_default().push(millis);
     }
 
-    let second_of = |token: &Value| (OffsetDateTime::parse(token["CreateTime"].as_str().unwrap(), &Rfc3339).unwrap() - began_at).whole_seconds();
+    let second_of = |token: &Value| {
+        (OffsetDateTime::parse(token["CreateTime"].as_str().unwrap(), &Rfc3339).unwrap() - began_at).whole_seconds()
+    };
     let seconds: Vec<i64> = rig.stack.consul.issued_tokens().await.iter().map(second_of).collect();
     let writes = COUNTED.map(|second| seconds.iter().filter(|made_in| **made_in == second).count() as f64).collect();
-    println!("{PER_SECOND} PUTs a second. Writes in each second, by Consul's own clock: {}.\n", cell(Some(Spread::of(writes)), 0));
+    println!(
+        "{PER_SECOND} PUTs a second. Writes in each second, by Consul's own clock: {}.\n",
+        cell(Some(Spread::of(writes)), 0)
+    );
     println!("| Status | Replies | Milliseconds |\n|---|---|---|");
     for (status, millis) in by_status {
         println!("| {status} | {} | {} |", millis.len(), cell(Some(Spread::of(millis)), 1));
@@ -89,7 +107,8 @@ pub async fn churn() {
     const LIVES_A_SECOND: u32 = 200;
     let minutes = crate::setting("BENCH_CHURN_MINUTES", 10) as u64;
     let rig = Rig::start().await;
-    let setup = rig.stack.setup().set("retention", "30s").set("audit_retention", "30s").set("reconcile_interval", "20s");
+    let setup =
+        rig.stack.setup().set("retention", "30s").set("audit_retention", "30s").set("reconcile_interval", "20s");
     let broker = rig.broker(setup).await;
 
     let started = tokio::time::Instant::now();
@@ -103,11 +122,18 @@ pub async fn churn() {
         }
     };
     let watch = async {
-        println!("| Minute | Issued so far | Rows | Resident MiB | Open files | Postgres connections |\n|---|---|---|---|---|---|");
+        println!(
+            "| Minute | Issued so far | Rows | Resident MiB | Open files | Postgres connections |\n|---|---|---|---|---|---|"
+        );
         for minute in 1..=minutes {
             tokio::time::sleep_until(started + Duration::from_secs(60 * minute)).await;
-            let (issued, rows) = (broker.metric("sibroker_tokens_issued_total", &[]).await, broker.metric("sibroker_tokens", &[]).await);
-            let connections = rig.stack.postgres.number("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'sibroker'").await;
+            let (issued, rows) =
+                (broker.metric("sibroker_tokens_issued_total", &[]).await, broker.metric("sibroker_tokens", &[]).await);
+            let connections = rig
+                .stack
+                .postgres
+                .number("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'sibroker'")
+                .await;
             let (memory, files) = (resident_mib(broker.process.id()), open_files(broker.process.id()));
             println!("| {minute} | {issued} | {rows} | {memory:.1} | {files} | {connections} |");
         }

@@ -18,7 +18,8 @@ impl Vault {
     /// Only where `scripts/bench` has cut off the network, and says so by this variable.
     pub async fn start(stack: &Stack) -> Option<Self> {
         let binary = std::env::var_os("BENCH_ISOLATED_VAULT")?;
-        let (scratch, api, cluster) = (Scratch::new("vault").unwrap(), Port::reserve().unwrap(), Port::reserve().unwrap());
+        let (scratch, api, cluster) =
+            (Scratch::new("vault").unwrap(), Port::reserve().unwrap(), Port::reserve().unwrap());
         let config = json!({
             "storage": {"raft": {"path": scratch.path(), "node_id": "bench", "performance_multiplier": 1}},
             "listener": {"tcp": {"address": api.address(), "cluster_address": cluster.address(), "tls_disable": true}},
@@ -39,7 +40,8 @@ impl Vault {
         http.put("/v1/sys/unseal").json(json!({"key": init.string("/keys/0")})).await.expect(200);
         eventually("Vault leads", async || health().await == Some(200)).await;
 
-        let vault = Self { process, token: init.string("/root_token").to_owned(), http, _held: (scratch, api, cluster) };
+        let vault =
+            Self { process, token: init.string("/root_token").to_owned(), http, _held: (scratch, api, cluster) };
         for (path, body) in [
             ("sys/mounts/consul", json!({"type": "consul"})),
             ("consul/config/access", json!({"address": stack.consul.address(), "token": stack.broker_token})),
@@ -57,7 +59,8 @@ impl Vault {
     /// Returns the seconds until it has no lease left. In the background it revokes in parallel, which is its fastest.
     pub async fn revoke_all(&self) -> f64 {
         let started = Instant::now();
-        let revoke = self.signed(self.http.put("/v1/sys/leases/revoke-prefix/consul/creds/web")).json(json!({"sync": false}));
+        let revoke =
+            self.signed(self.http.put("/v1/sys/leases/revoke-prefix/consul/creds/web")).json(json!({"sync": false}));
         revoke.0.timeout(Duration::from_secs(600)).send().await.unwrap().error_for_status().unwrap();
         while self.signed(self.http.get("/v1/sys/leases/lookup/consul/creds/web?list=true")).await.status != 404 {
             assert!(started.elapsed() < Duration::from_secs(900), "Vault's revocations are stuck");

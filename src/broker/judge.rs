@@ -28,8 +28,11 @@ impl Verdict {
     }
 }
 
+/// A cluster, a credential, and the rights asked about.
+type Question = (Name, Digest, Vec<Right>);
+
 pub struct VerdictCache {
-    verdicts: Option<Cache<(Name, Digest, Vec<Right>), Arc<Verdict>>>,
+    verdicts: Option<Cache<Question, Arc<Verdict>>>,
     /// Credentials that were good recently. This only picks their line at the rate limit; it grants nothing.
     familiar: Cache<Digest, ()>,
 }

@@ -38,12 +38,11 @@ impl<I: Clone + Send + Sync + 'static, O: Send + 'static> Batcher<I, O> {
                 match run(db.clone(), inputs.clone()).await {
                     // One request's failure must not fail its neighbours.
                     Err(error) if inputs.len() > 1 && error.may_be_one_rows_fault() => {
-                        let alone = stream::iter(inputs.to_vec().into_iter().zip(replies));
-                        let retry = |(input, reply): (I, Reply<O>)| {
-                            let outputs = run(db.clone(), Arc::new([input]));
+                        let retry = |(index, reply): (usize, Reply<O>)| {
+                            let outputs = run(db.clone(), inputs[index..=index].into());
                             async { answer(vec![reply], outputs.await) }
                         };
-                        alone.for_each_concurrent(RETRY_PARALLELISM, retry).await;
+                        stream::iter(replies).enumerate().for_each_concurrent(RETRY_PARALLELISM, retry).await;
                     }
                     outputs => answer(replies, outputs),
                 }

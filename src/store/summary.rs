@@ -86,5 +86,6 @@ pub(super) async fn summary_batch(db: Database, waiting: Arc<[()]>) -> Result<Ve
         " ORDER BY started_at"
     );
     let replicas = db.all(sqlx::query(query)).await?;
-    Ok(vec![Arc::new(Summary { now, expiry_held, clusters, live_tokens_by_key, replicas }); waiting.len()])
+    let summary = Arc::new(Summary { now, expiry_held, clusters, live_tokens_by_key, replicas });
+    Ok(vec![summary; waiting.len()])
 }
