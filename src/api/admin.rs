@@ -6,7 +6,7 @@ use axum::extract::State;
 
 use super::{
     Shared,
-    extract::{Credential, Json, Query},
+    extract::{Credential, Json, NoQuery, Query},
     openapi::examples,
     problem::Refusal,
     view,
@@ -86,7 +86,7 @@ pub async fn list_audit(
 
 /// See how the deployment is doing
 #[utoipa::path(get, path = "/v1/status", tag = "admin", responses((status = 200, description = "The status.", body = Status)))]
-pub async fn status(State(broker): State<Shared>, Credential(token): Credential) -> Reply<Status> {
+pub async fn status(State(broker): State<Shared>, Credential(token): Credential, _: NoQuery) -> Reply<Status> {
     Ok(axum::Json(view::status(&broker, broker.status(&token).await?)))
 }
 
@@ -100,6 +100,7 @@ pub async fn status(State(broker): State<Shared>, Credential(token): Credential)
 pub async fn revoke(
     State(broker): State<Shared>,
     Credential(token): Credential,
+    _: NoQuery,
     Json(request): Json<RevocationRequest>,
 ) -> Reply<Revoked> {
     let RevocationRequest { node, service, grant, accessor_id, overdue, dry_run } = request;
@@ -124,6 +125,7 @@ pub async fn revoke(
 pub async fn reconcile(
     State(broker): State<Shared>,
     Credential(token): Credential,
+    _: NoQuery,
     Json(request): Json<ReconcileRequest>,
 ) -> Reply<Reconciled> {
     let found = broker.reconcile_now(&token, request.delete_orphans.map(|most| most as usize)).await?;

@@ -9,7 +9,7 @@ use axum::{
 
 use super::{
     Shared,
-    extract::{Json, PathName},
+    extract::{Json, NoQuery, PathName},
     middleware::Subject,
     openapi::examples,
     problem::Refusal,
@@ -47,6 +47,7 @@ pub async fn put(
     State(broker): State<Shared>,
     PathName(id): PathName,
     holder: Holder,
+    _: NoQuery,
     Json(request): Json<AllocationRequest>,
 ) -> Response {
     let issue = async {
@@ -63,7 +64,7 @@ pub async fn put(
     responses((status = 200, description = "In any state.", body = Allocation, example = json!(examples::allocation())), (status = 404)),
     security(("lease_key" = []), ("consul_token" = []), ("bearer" = [])),
 )]
-pub async fn get(State(broker): State<Shared>, PathName(id): PathName, holder: Holder) -> Response {
+pub async fn get(State(broker): State<Shared>, PathName(id): PathName, holder: Holder, _: NoQuery) -> Response {
     reply_with(StatusCode::OK, broker.read(&id, &holder).await, id)
 }
 
@@ -79,7 +80,7 @@ pub async fn get(State(broker): State<Shared>, PathName(id): PathName, holder: H
     ),
     security(("lease_key" = []), ("consul_token" = []), ("bearer" = [])),
 )]
-pub async fn release(State(broker): State<Shared>, PathName(id): PathName, holder: Holder) -> Response {
+pub async fn release(State(broker): State<Shared>, PathName(id): PathName, holder: Holder, _: NoQuery) -> Response {
     reply_with(StatusCode::ACCEPTED, broker.release(&id, &holder).await, id)
 }
 
@@ -95,7 +96,7 @@ pub async fn release(State(broker): State<Shared>, PathName(id): PathName, holde
     ),
     security(("lease_key" = [])),
 )]
-pub async fn renew(State(broker): State<Shared>, PathName(id): PathName, holder: Holder) -> Response {
+pub async fn renew(State(broker): State<Shared>, PathName(id): PathName, holder: Holder, _: NoQuery) -> Response {
     let renewed = match &holder.lease_key {
         Some(key) => broker.renew(&id, key).await,
         None => Err(Error::Unauthenticated("send the allocation's lease key in X-Lease-Key".into())),

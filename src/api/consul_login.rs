@@ -9,7 +9,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::{
     Shared,
     allocations::trimmed_jwt,
-    extract::{Credential, Json, Query},
+    extract::{Credential, Json, NoQuery, Query},
     problem::Refusal,
 };
 use crate::{
@@ -85,7 +85,11 @@ pub async fn login(
     post, path = "/v1/acl/logout", tag = "consul",
     responses((status = 200, description = "Its ending is durable. Also on a repeat.", body = bool, content_type = "application/json", example = json!(true))),
 )]
-pub async fn logout(State(broker): State<Shared>, Credential(token): Credential) -> Result<axum::Json<bool>, Refusal> {
+pub async fn logout(
+    State(broker): State<Shared>,
+    Credential(token): Credential,
+    _: NoQuery,
+) -> Result<axum::Json<bool>, Refusal> {
     broker.consul_logout(&token).await?;
     Ok(axum::Json(true))
 }

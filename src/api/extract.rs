@@ -83,11 +83,22 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
         let pairs = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
+        if pairs.into_iter().any(|(name, _)| name == "token") {
+            let why = "a token in the URL ends up in logs, and is not accepted; send it in X-Consul-Token";
+            return Err(Error::Unauthenticated(why.into()).into());
+        }
         serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(pairs))
             .map(Self)
             .map_err(|error| refusal("query", error))
     }
 }
+
+/// For a route that takes no query. Ignoring a misplaced `?dry_run=true` would do the very thing it meant to prevent.
+pub type NoQuery = Query<NoParameters>;
+
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NoParameters {}
 
 /// A JSON object, whatever the `Content-Type`. No body at all is the empty object.
 pub struct Json<T>(pub T);

@@ -4,7 +4,7 @@ use axum::{extract::State, http::StatusCode};
 
 use super::{
     Shared,
-    extract::{Credential, Json, PathName, Query},
+    extract::{Credential, Json, NoQuery, PathName, Query},
     openapi::examples,
     problem::Refusal,
     view,
@@ -27,6 +27,7 @@ const MAX_LINKS: usize = 32;
 pub async fn check_policy(
     State(broker): State<Shared>,
     Credential(token): Credential,
+    _: NoQuery,
     Json(request): Json<PolicyCheckRequest>,
 ) -> Result<axum::Json<PolicyCheck>, Refusal> {
     let PolicyCheckRequest { service, cluster, namespace, partition } = request;
@@ -51,6 +52,7 @@ pub async fn put(
     State(broker): State<Shared>,
     Credential(token): Credential,
     PathName(name): PathName,
+    _: NoQuery,
     Json(request): Json<GrantRequest>,
 ) -> Result<(StatusCode, axum::Json<Grant>), Refusal> {
     let (grant, is_new) = broker.grant_put(&token, &name, &terms(request)?).await?;
@@ -68,6 +70,7 @@ pub async fn get(
     State(broker): State<Shared>,
     Credential(token): Credential,
     PathName(name): PathName,
+    _: NoQuery,
 ) -> Result<axum::Json<Grant>, Refusal> {
     Ok(axum::Json(view::grant(broker.grant_get(&token, &name).await?)))
 }

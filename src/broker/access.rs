@@ -117,7 +117,10 @@ impl Broker {
                     }
                     None => "or the request must name a node that a grant covers".into(),
                 };
-                return Err(Error::Denied(format!("{}, {remedy}", self.not_an_operator(service, &task.cluster))));
+                return Err(Error::Denied(format!(
+                    "{}, {remedy}",
+                    self.not_an_operator(service, &task.cluster, &task.scope)
+                )));
             }
         }
         authority.caller = verdicts.first().map(|verdict| verdict.caller.clone());
@@ -224,7 +227,7 @@ impl Broker {
             let right = Right::AclWrite(scope.clone());
             let verdict = self.judge(in_cluster, credential, std::slice::from_ref(&right)).await?;
             let why = format!(
-                "a grant with roles, policies or global needs acl:write (acl = \"write\") in cluster {cluster}"
+                "a grant with roles, policies or global needs acl:write (acl = \"write\") in cluster {cluster}{scope}"
             );
             return if verdict.has(&right) { Ok(verdict.caller) } else { Err(Error::Denied(why)) };
         }
@@ -232,7 +235,7 @@ impl Broker {
         if self.is_operator(&verdict, service, scope) {
             Ok(verdict.caller)
         } else {
-            Err(Error::Denied(self.not_an_operator(service, cluster)))
+            Err(Error::Denied(self.not_an_operator(service, cluster, scope)))
         }
     }
 
@@ -260,15 +263,15 @@ impl Broker {
         allowed
     }
 
-    fn not_an_operator(&self, service: &ServiceName, cluster: &Name) -> String {
+    fn not_an_operator(&self, service: &ServiceName, cluster: &Name, scope: &Scope) -> String {
         let sidecar = if self.settings.strict_policy {
             format!(" and the same for {service}-sidecar-proxy")
         } else {
             String::new()
         };
         format!(
-            "this token is not an operator for service {service} in cluster {cluster}: it needs service:write, by a \
-             rule such as service \"{service}\" {{ policy = \"write\" }}{sidecar}"
+            "this token is not an operator for service {service} in cluster {cluster}{scope}: it needs \
+             service:write, by a rule such as service \"{service}\" {{ policy = \"write\" }}{sidecar}"
         )
     }
 

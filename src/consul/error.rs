@@ -55,7 +55,7 @@ const BAD_JWT: &[&str] = &[
     "error verifying token",
     "error validating claims",
     "error validating signature",
-    "claims were encoded in the token",
+    "time encoded in token",
     "audience claim found in JWT",
     "invalid bearer token",
 ];

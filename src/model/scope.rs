@@ -14,6 +14,14 @@ pub struct Scope {
     pub partition: Option<Name>,
 }
 
+/// To follow a cluster's name: `, partition p, namespace n`, or nothing.
+impl std::fmt::Display for Scope {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.partition.iter().try_for_each(|partition| write!(f, ", partition {partition}"))?;
+        self.namespace.iter().try_for_each(|namespace| write!(f, ", namespace {namespace}"))
+    }
+}
+
 impl Scope {
     /// Whether both name one place, however they spell the default.
     pub fn same_as(&self, other: &Self) -> bool {

@@ -100,18 +100,13 @@ impl Store {
         after: Option<&Name>,
         limit: usize,
     ) -> Result<Vec<Target>> {
-        let (from, id) = if filter.is_empty() {
-            ("allocations a", "a.id")
-        } else {
-            (
-                "tokens t JOIN allocations a ON a.id = t.allocation_id AND (t.id = ANY(a.token_ids)) IS TRUE",
-                "t.allocation_id",
-            )
-        };
+        // `OFFSET 0` keeps the join a lookup for each token, where a merge would walk every allocation between them.
+        const BY_TOKEN: &str = "tokens t, LATERAL (
+            SELECT * FROM allocations WHERE id = t.allocation_id AND t.id = ANY(token_ids) OFFSET 0) a";
+        let (from, id) = if filter.is_empty() { ("allocations a", "a.id") } else { (BY_TOKEN, "t.allocation_id") };
         let mut sql =
             QueryBuilder::new(format!("SELECT DISTINCT ON ({id}) a.id, a.created_at, a.expires_at FROM {from}"));
         sql.push(format_args!(" WHERE {id} > ")).push_bind(after.map_or("", Name::as_str));
-        sql.push(" AND a.id > ").push_bind(after.map_or("", Name::as_str));
         match states {
             [state] => sql.push(" AND a.state = ").push_bind(state),
             _ => sql.push(" AND a.state = ANY(").push_bind(states).push(")"),
