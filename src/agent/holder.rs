@@ -177,7 +177,11 @@ impl<'a> Holder<'a> {
             }
             _ => None,
         };
-        let token = (login.is_none() || self.terms.node.is_some()).then(|| self.connection.token()).transpose()?;
+        let token = match (&login, &self.terms.node) {
+            (None, _) => Some(self.connection.token()?),
+            (Some(_), Some(_)) => Some(self.connection.token().context("--node needs that node's token")?),
+            (Some(_), None) => None,
+        };
         Ok((token, login))
     }
 
@@ -230,9 +234,14 @@ impl<'a> Holder<'a> {
 
     /// The intent is on disk first, so whatever fails here is done by the next start.
     pub async fn release_on_exit(&mut self) {
-        self.instance.intend_release(|_| true).unwrap_or_else(note);
+        let recorded = self.instance.intend_release(|_| true);
         self.instance.remove_stale_files().unwrap_or_else(note);
-        self.release_leftovers().await;
+        let Err(error) = recorded else { return self.release_leftovers().await };
+        // A full or read-only disk must not keep the token alive.
+        note(error);
+        for claim in self.instance.state().claims.clone() {
+            self.instance.deliver_release(&claim, &self.client, PARTING_ROUND).await.unwrap_or_else(note);
+        }
     }
 
     pub async fn release_leftovers(&mut self) {

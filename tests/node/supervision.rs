@@ -129,6 +129,16 @@ async fn systemd_hears_of_readiness_only_once_the_child_has_started() {
 }
 
 #[tokio::test]
+async fn a_state_file_that_cannot_be_written_does_not_keep_the_token_alive() {
+    let (stack, _broker, machine) = granted().await;
+    let (mut run, _) = machine.start("").await;
+    let draft = format!("state/.{}.new/in-the-way", machine.state_file().file_name().unwrap().display());
+    std::fs::create_dir_all(machine.scratch.join(&draft)).unwrap();
+    assert_names(&run.terminate(0).await, "cannot write");
+    stack.consul.wait_until_clean().await;
+}
+
+#[tokio::test]
 async fn a_stop_before_the_child_starts_gives_the_new_token_back() {
     let (stack, _broker, mut machine) = granted().await;
     let agent = ConsulProxy::start(stack.consul.url());
