@@ -51,7 +51,7 @@ async fn no_statement_reads_more_rows_as_the_record_grows() {
         "SET expires_at",
         "SET claim = $3",
         "DELETE FROM tokens",
-        "min(lease_ms)",
+        "max(lease_ms)",
     ] {
         assert!(
             plans.iter().any(|plan| plan["Query Text"].as_str().unwrap().contains(statement)),

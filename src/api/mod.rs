@@ -20,7 +20,7 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 use self::problem::Refusal;
 use crate::broker::{Broker, Error};
 
-/// Beyond this, requests are refused at once. The probes are not counted.
+/// Beyond this, requests are refused at once. Renewals, releases and probes are not counted.
 const MAX_IN_FLIGHT: usize = 4096;
 
 type Shared = Arc<Broker>;
@@ -28,8 +28,7 @@ type Shared = Arc<Broker>;
 /// Each route is registered together with its OpenAPI entry.
 fn v1_routes() -> OpenApiRouter<Shared> {
     OpenApiRouter::new()
-        .routes(routes!(allocations::put, allocations::get, allocations::release))
-        .routes(routes!(allocations::renew))
+        .routes(routes!(allocations::put, allocations::get))
         .routes(routes!(admin::list_allocations))
         .routes(routes!(admin::list_tokens))
         .routes(routes!(grants::check_policy))
@@ -41,6 +40,11 @@ fn v1_routes() -> OpenApiRouter<Shared> {
         .routes(routes!(admin::status))
         .routes(routes!(consul_login::login))
         .routes(routes!(consul_login::logout))
+}
+
+/// Never shed: PUTs that wait for a hanging Consul must not keep leases from being renewed.
+fn lease_routes() -> OpenApiRouter<Shared> {
+    OpenApiRouter::new().routes(routes!(allocations::renew)).routes(routes!(allocations::release))
 }
 
 fn health_routes() -> OpenApiRouter<Shared> {
@@ -58,7 +62,7 @@ pub fn router(broker: &Shared) -> Router {
         .layer(HandleErrorLayer::new(overloaded))
         .load_shed()
         .layer(GlobalConcurrencyLimitLayer::new(MAX_IN_FLIGHT));
-    let mut routes = Router::from(v1_routes()).route_layer(shed_load).merge(health_routes());
+    let mut routes = Router::from(v1_routes()).route_layer(shed_load).merge(lease_routes()).merge(health_routes());
     if broker.settings.metrics_listen.is_none() {
         routes = routes.merge(metrics_route());
     }

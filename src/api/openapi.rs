@@ -50,8 +50,12 @@ pub async fn serve() -> impl IntoResponse {
 
 fn document() -> utoipa::openapi::OpenApi {
     let routes = OpenApiRouter::with_openapi(Document::openapi());
-    let mut document =
-        routes.merge(super::v1_routes()).merge(super::health_routes()).merge(super::metrics_route()).into_openapi();
+    let mut document = routes
+        .merge(super::v1_routes())
+        .merge(super::lease_routes())
+        .merge(super::health_routes())
+        .merge(super::metrics_route())
+        .into_openapi();
     document.info.license = None;
 
     let header_key = |name, about| SecurityScheme::ApiKey(ApiKey::Header(ApiKeyValue::with_description(name, about)));

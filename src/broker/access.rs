@@ -190,9 +190,11 @@ impl Broker {
                     Some(node) if self.proves_node(&verdict, node) => true,
                     _ => allocation.creator.as_ref() == Some(&verdict.caller),
                 };
-                if is_owner {
+                // A management token can write every node, and must still end others' allocations as `revoked`.
+                let is_administrator = verdict.has(&admin_right(intent));
+                if is_owner && (!is_administrator || allocation.creator.as_ref() == Some(&verdict.caller)) {
                     return Ok((allocation, Standing::Owner(verdict.caller)));
-                } else if verdict.has(&admin_right(intent)) {
+                } else if is_administrator {
                     return Ok((allocation, Standing::Administrator(verdict.caller)));
                 }
                 not_the_holder(id)

@@ -51,7 +51,9 @@ impl Error {
     pub(super) fn from_consul(cluster: &Name, error: consul::Error) -> Self {
         match error {
             consul::Error::AclDisabled => Self::AclDisabled(cluster.clone()),
-            consul::Error::Rejected(_) => Self::ConsulRejected(format!("cluster {cluster}: {error}")),
+            consul::Error::Rejected(_) | consul::Error::NotEnterprise(_) => {
+                Self::ConsulRejected(format!("cluster {cluster}: {error}"))
+            }
             consul::Error::NotFound | consul::Error::Denied(_) => Self::Unavailable(format!(
                 "cluster {cluster} rejects the broker's own Consul token, which needs acl:write; an administrator \
                  must replace it"

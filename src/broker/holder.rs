@@ -62,6 +62,17 @@ impl Broker {
         allocation.end_reason.map_or(Ok(allocation), |reason| Err(Error::Ended(reason)))
     }
 
+    pub(super) async fn renew_if_active(&self, id: &Name, lease_key: &Secret) -> Result<()> {
+        let held =
+            self.store.allocation_get(id).await?.filter(|allocation| holds_lease_key(Some(lease_key), allocation));
+        if let Some(allocation) = held
+            && let Some(renewed) = self.store.lease_renew(&allocation).await?
+        {
+            self.note_renewal(renewed.at);
+        }
+        Ok(())
+    }
+
     /// Whoever renews a `pending` allocation probably holds its tokens, and Postgres lost the commit that said so.
     async fn activate_if_in_consul(&self, allocation: &Allocation) -> Result<()> {
         let confirm = async {

@@ -87,7 +87,15 @@ impl Broker {
         }
         self.check_not_draining()?;
         let broker = self.clone();
-        self.detach(async move { broker.run_rounds(&order).await }).await
+        self.detach(async move {
+            let issued = broker.run_rounds(&order).await;
+            // A PUT counts as a renewal, and a holder that relies on that must not lose its lease to a Consul outage.
+            if let (Err(Error::Unavailable(_)), Some(lease_key)) = (&issued, &order.lease_key) {
+                Box::pin(broker.renew_if_active(&order.id, lease_key)).await.ok();
+            }
+            issued
+        })
+        .await
     }
 
     async fn run_rounds(&self, order: &Order) -> Result<Issued> {
@@ -207,6 +215,9 @@ impl Round<'_> {
         };
         if before.tokens.iter().any(is_logging_in) {
             return Ok(None);
+        }
+        if self.owner().is_none() && before.state == AllocationState::Active {
+            self.broker.admit_caller(&before.owner)?;
         }
 
         let slots: Vec<_> = self.tasks().map(|(task, grant)| self.resumed_slot(&before, task, grant)).collect();

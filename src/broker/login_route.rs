@@ -2,10 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
+use tokio::sync::oneshot;
+
 use super::{Broker, Error, Order, Result};
 use crate::{
     model::{Digest, Login, Name, Scope, Secret, Task, TokenState, default_cluster, random_hex},
-    store::{Cause, Ending},
+    store::{Cause, Ending, SYSTEM_ACTOR},
 };
 
 /// `consul logout` is expected to have taken effect when it returns, so it waits this long for the deletion.
@@ -39,8 +41,19 @@ impl Broker {
             lease_key: Some(Secret::new(random_hex::<32>())),
             login_route: Some(node_label),
         };
-        let answer = self.issue(order).await?.login_answer;
-        answer.ok_or_else(|| Error::Unavailable("the login was overtaken; try again".into()))
+        let (broker, (reply, answer)) = (self.clone(), oneshot::channel());
+        self.detached.spawn(async move {
+            // With no lease and no retry, a token whose caller has gone would stay for ever.
+            if let Err(Ok(unheard)) = reply.send(broker.issue(order).await) {
+                let ending = Ending { target: unheard.allocation.target(), cause: Cause::Released, actor: SYSTEM_ACTOR.into() };
+                if let Err(cause) = broker.store.allocation_end(ending).await {
+                    tracing::warn!(allocation = %unheard.allocation.id, %cause, "could not end a login that nobody received");
+                }
+                broker.wake_revokers();
+            }
+        });
+        let overtaken = || Error::Unavailable("the login was overtaken; try again".into());
+        answer.await.map_err(|_| overtaken())??.login_answer.ok_or_else(overtaken)
     }
 
     /// Ends the allocation of a token from the login route, and no other kind. It needs no Consul.

@@ -163,13 +163,17 @@ impl Pass<'_> {
     async fn run(&mut self) -> Result<()> {
         let mut scopes = BTreeSet::from([Scope::default()]);
         scopes.extend(self.broker.store.token_scopes(&self.cluster.name).await?);
-        let mut in_consul = HashSet::new();
+        let (mut in_consul, mut refused) = (HashSet::new(), BTreeSet::new());
         for scope in scopes {
-            let mut listed = self
-                .session
-                .list(self.broker.deployment, &scope, None)
-                .await
-                .map_err(|error| self.cluster.error(error))?;
+            let mut listed = match self.session.list(self.broker.deployment, &scope, None).await {
+                // One deleted namespace must not stop the comparison of all the others.
+                Err(cause) if cause.is_refusal() && scope != Scope::default() => {
+                    tracing::warn!(%cause, "not comparing cluster {}{scope}", self.cluster.name);
+                    refused.insert(scope);
+                    continue;
+                }
+                listed => listed.map_err(|error| self.cluster.error(error))?,
+            };
             // The default scope has two spellings.
             listed.retain(|token| in_consul.insert(token.accessor));
             listed.sort_unstable_by_key(|token| token.accessor);
@@ -186,8 +190,12 @@ impl Pass<'_> {
             loop {
                 let rows = self.broker.store.token_list(&filter, Some(state), after.as_ref(), BATCH_SIZE).await?;
                 let is_unlisted = |row: &&Token| row.accessor().is_some_and(|accessor| !in_consul.contains(&accessor));
-                let suspects =
-                    rows.iter().filter(|row| self.is_here(row) && row.created_at < self.started_at).filter(is_unlisted);
+                let suspects = rows
+                    .iter()
+                    .filter(|row| {
+                        self.is_here(row) && !refused.contains(&row.scope) && row.created_at < self.started_at
+                    })
+                    .filter(is_unlisted);
                 self.check_unlisted(suspects.collect()).await?;
                 after = rows.get(BATCH_SIZE - 1).map(TokenCursor::from);
                 if after.is_none() {
@@ -205,14 +213,18 @@ impl Pass<'_> {
         let rows: HashMap<_, _> = store.token_get_many(&ids).await?.into_iter().map(|row| (row.id, row)).collect();
 
         let mut suspects = Vec::new();
-        for Listed { accessor, attempt, .. } in listed {
+        for Listed { accessor, attempt, global } in listed {
             // Anyone with a JWT can copy an attempt's ID into a login of their own, so it binds only one accessor.
             let of_attempt = attempt
                 .and_then(|attempt| rows.get(&attempt))
                 .filter(|row| row.accessor().is_none_or(|own| own == *accessor));
             match rows.get(accessor).or(of_attempt) {
                 None => suspects.push((Finding::Orphan, self.stand_in(*accessor, scope))),
-                Some(row) if !self.is_here(row) => {}
+                Some(row) if !self.is_here(row) => {
+                    if row.cluster == self.cluster.name && !global {
+                        tracing::warn!(%accessor, cluster = %row.cluster, "a token is on record for another datacenter than the one that has it");
+                    }
+                }
                 Some(row) => match (row.state, row.accessor()) {
                     (TokenState::Revoked, None) => {
                         suspects

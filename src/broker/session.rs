@@ -143,7 +143,11 @@ impl Session {
             let attempt = Mark::find(&token.description, deployment)?.attempt;
             Some(Listed { accessor: token.accessor, attempt, global: !token.local })
         };
-        self.calls(scope).token_list(auth_method, ours).await
+        match self.calls(scope).token_list(auth_method, ours).await {
+            // No token can be in a namespace of a Consul that has none.
+            Err(Error::NotEnterprise(_)) => Ok(Vec::new()),
+            listed => listed,
+        }
     }
 
     async fn look(&self, row: &Token, accessor: Uuid, timeout: Option<Duration>) -> Result<Sighting> {

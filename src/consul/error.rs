@@ -26,6 +26,8 @@ pub enum Error {
     /// Refused for good, with nothing written.
     #[error("Consul rejected the request: {0}")]
     Rejected(String),
+    #[error("namespaces and partitions need Consul Enterprise ({0})")]
+    NotEnterprise(String),
     /// An answer that we do not know. Nothing follows from it: a write may have happened.
     #[error("unexpected answer from Consul: {0}")]
     Unexpected(String),
@@ -89,7 +91,7 @@ impl Error {
                 "{text}; set acl.enable_token_replication = true on the servers of this datacenter"
             )),
             400 if says(&["Enterprise feature", "field \"Namespace\"", "field \"Partition\""]) => {
-                Self::Rejected(format!("namespaces and partitions need Consul Enterprise ({text})"))
+                Self::NotEnterprise(text)
             }
             400 if says(&["HTTP request to an HTTPS server"]) => Self::Unreachable(text),
             400 | 413 => Self::Rejected(text),
@@ -108,7 +110,7 @@ impl Error {
 
     /// Whether Consul said no before it wrote anything.
     pub fn is_refusal(&self) -> bool {
-        matches!(self, Self::NotFound | Self::Denied(_) | Self::AclDisabled | Self::BadJwt(_) | Self::Rejected(_))
+        !matches!(self, Self::Unreachable(_) | Self::NotReady(_) | Self::AlreadyInUse | Self::Unexpected(_))
     }
 
     pub fn label(&self) -> &'static str {
@@ -117,7 +119,7 @@ impl Error {
             Self::NotReady(_) => "not_ready",
             Self::NotFound => "not_found",
             Self::Unexpected(_) => "unexpected",
-            Self::Denied(_) | Self::AclDisabled | Self::AlreadyInUse | Self::BadJwt(_) | Self::Rejected(_) => "refused",
+            _ => "refused",
         }
     }
 }

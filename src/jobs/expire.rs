@@ -45,7 +45,7 @@ impl Expire {
         };
         let silent = store.lease_silent_owners((overdue.longest_lease / 4).min(MAX_RENEWAL_INTERVAL)).await?;
         let owners = store.lease_owners((silent * SMALL_SHARE).max(SMALLEST_FLEET)).await?;
-        let held = must_hold(silent, owners, overdue.silence, overdue.shortest_lease);
+        let held = must_hold(silent, owners, overdue.in_silence);
         self.set_hold(held).await?;
         if held { Ok(Vec::new()) } else { Ok(store.lease_lapsed(overdue.as_of).await?) }
     }
@@ -64,9 +64,9 @@ impl Expire {
     }
 }
 
-fn must_hold(silent_owners: u64, owners: u64, silence: Duration, lease: Duration) -> bool {
+fn must_hold(silent_owners: u64, owners: u64, in_silence: bool) -> bool {
     let many_are_silent = silent_owners > FEW_OWNERS && silent_owners * SMALL_SHARE > owners;
-    let all_are_silent = owners >= SMALLEST_FLEET && silence > lease / 2;
+    let all_are_silent = owners >= SMALLEST_FLEET && in_silence;
     many_are_silent || all_are_silent
 }
 
@@ -76,16 +76,14 @@ mod tests {
 
     #[test]
     fn a_hold_begins_exactly_at_its_limits() {
-        for (silent, owners, silence, held) in [
-            (20, 21, 0, false),
-            (21, 104, 0, true),
-            (21, 105, 0, false),
-            (2, 2, 60, false),
-            (3, 3, 31, true),
-            (1, 3, 30, false),
+        for (silent, owners, in_silence, held) in [
+            (20, 21, false, false),
+            (21, 104, false, true),
+            (21, 105, false, false),
+            (2, 2, true, false),
+            (3, 3, true, true),
         ] {
-            let decided = must_hold(silent, owners, Duration::from_secs(silence), Duration::from_secs(60));
-            assert_eq!(decided, held, "{silent} of {owners}, after {silence} s");
+            assert_eq!(must_hold(silent, owners, in_silence), held, "{silent} of {owners}");
         }
     }
 }

@@ -153,9 +153,14 @@ impl Job for Revoke {
             return Ok(Pass::default());
         }
         let in_outage = self.queue.is_in_outage();
-        let limit = if in_outage { 1 } else { cluster.writes_per_second().unwrap_or(BATCH_SIZE).min(BATCH_SIZE) };
+        let limit = cluster.writes_per_second().unwrap_or(BATCH_SIZE).min(BATCH_SIZE);
         let claim = Arc::new(Claim { id: Uuid::new_v4(), session: cluster.session().await? });
-        let rows = broker.store.queue_claim(&cluster.name, claim.session.datacenter(), claim.id, limit).await?;
+        let (name, datacenter) = (&cluster.name, claim.session.datacenter());
+        let rows = if in_outage {
+            broker.store.queue_claim_probe(name, datacenter, claim.id).await?
+        } else {
+            broker.store.queue_claim(name, datacenter, claim.id, limit).await?
+        };
         let claimed = rows.len();
 
         let (mut known, mut lost_logins) = (Vec::new(), Vec::new());
@@ -225,7 +230,8 @@ impl Queue {
         if let Some((row, error)) = failed.first() {
             tracing::warn!(cluster, tokens = failed.len(), first = %row.id, %error, "deletions failed and will be tried again");
             metrics.revocation_failures_total.with_label_values(&[cluster]).inc_by(failed.len() as u64);
-            let outages = failed.iter().filter(|(_, error)| is_outage(error)).count();
+            // A global token also fails while only its primary datacenter is out.
+            let outages = failed.iter().filter(|(row, error)| is_outage(error) && !row.global).count();
             self.outage_streak.fetch_add(outages as u32, Ordering::Relaxed);
             let failures = failed.into_iter().map(|(row, error)| Failure {
                 id: row.id,

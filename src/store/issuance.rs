@@ -306,11 +306,14 @@ pub(super) async fn activate_batch(db: Database, batch: Arc<[Activation]>) -> Re
             lease_ms, expires_at, now() AS at
         FROM activated"
     ));
+    // Of several repeats, the statement sees the first, so that must be one that names a lease if any does.
+    let mut asked: Vec<_> = batch.iter().collect();
+    asked.sort_by_key(|activation| activation.lease.is_none());
     let query = query
-        .bind(column(&*batch, |activation| &activation.id))
-        .bind(column(&*batch, |activation| activation.revision))
-        .bind(column(&*batch, |activation| activation.lease.map(|lease| millis(lease.duration()))))
-        .bind(column(&*batch, |activation| activation.actor.as_str()));
+        .bind(column(&asked, |activation| &activation.id))
+        .bind(column(&asked, |activation| activation.revision))
+        .bind(column(&asked, |activation| activation.lease.map(|lease| millis(lease.duration()))))
+        .bind(column(&asked, |activation| activation.actor.as_str()));
     let rows: Vec<Activated> = db.all(query).await?;
     let mut activated: HashMap<_, _> = rows.into_iter().map(|row| (row.revision, row)).collect();
     let outcome = |activation: &Activation| {

@@ -21,10 +21,9 @@ pub struct Renewed {
 #[derive(Debug)]
 pub struct Overdue {
     pub as_of: OffsetDateTime,
-    pub shortest_lease: Duration,
     pub longest_lease: Duration,
-    /// Since the last renewal by anyone.
-    pub silence: Duration,
+    /// For one of them, nobody at all has renewed anything since its last half began.
+    pub in_silence: bool,
 }
 
 /// On `allocations`: its grace is shorter than `$elapsed`, an interval over `deployment`, and no gap has begun.
@@ -62,18 +61,13 @@ impl Store {
 
     pub async fn lease_overdue(&self) -> Result<Option<Overdue>> {
         let query = sqlx::query(concat!(
-            "SELECT now(), min(lease_ms), max(lease_ms), (SELECT renewed_at FROM deployment) FROM allocations
-             WHERE ended_at IS NULL AND expires_at < now() AND lease_ms IS NOT NULL AND ",
+            "SELECT now(), max(lease_ms),
+                (max(expires_at - lease_ms / 2 * interval '1 ms') > (SELECT renewed_at FROM deployment)) IS TRUE
+             FROM allocations WHERE ended_at IS NULL AND expires_at < now() AND lease_ms IS NOT NULL AND ",
             past_grace!("now() - awake_since")
         ));
-        let (as_of, shortest, longest, renewed_at): (OffsetDateTime, Option<i64>, Option<i64>, OffsetDateTime) =
-            self.db.one(query).await?;
-        Ok(shortest.zip(longest).map(|(shortest, longest)| Overdue {
-            as_of,
-            shortest_lease: Duration::from_millis(count(shortest)),
-            longest_lease: Duration::from_millis(count(longest)),
-            silence: (as_of - renewed_at).try_into().unwrap_or_default(),
-        }))
+        let (as_of, longest, in_silence): (_, Option<i64>, _) = self.db.one(query).await?;
+        Ok(longest.map(|longest| Overdue { as_of, longest_lease: Duration::from_millis(count(longest)), in_silence }))
     }
 
     /// Owners with a lease that lapsed in the last hour, is overdue, or is in its last quarter and within `look_ahead`.

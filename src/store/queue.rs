@@ -19,23 +19,39 @@ pub struct Failure {
     pub error: String,
 }
 
-impl Store {
-    /// Takes the tokens that have been due the longest. The claim lapses after 15 seconds.
-    pub async fn queue_claim(&self, cluster: &Name, datacenter: &str, claim: Uuid, limit: usize) -> Result<Vec<Token>> {
-        let query = sqlx::query(concat!(
+/// The claim lapses after 15 seconds.
+macro_rules! claim_in_order {
+    ($order:literal) => {
+        sqlx::query(concat!(
             "UPDATE tokens SET claim = $3, due_at = now() + interval '15 s'
              WHERE id = ANY(ARRAY(
-                SELECT id FROM tokens WHERE cluster = $1 AND datacenter = $2 AND due_at <= now()
-                ORDER BY due_at LIMIT $4 FOR UPDATE SKIP LOCKED))
-             RETURNING ",
+                SELECT id FROM tokens WHERE cluster = $1 AND datacenter = $2 AND due_at <= now() ORDER BY ",
+            $order,
+            " LIMIT $4 FOR UPDATE SKIP LOCKED)) RETURNING ",
             token_columns!()
-        ));
-        self.db.all(query.bind(cluster).bind(datacenter).bind(claim).bind(limit as i64)).await
+        ))
+    };
+}
+
+impl Store {
+    /// Takes the tokens that have been due the longest.
+    pub async fn queue_claim(&self, cluster: &Name, datacenter: &str, claim: Uuid, limit: usize) -> Result<Vec<Token>> {
+        self.db.all(claim_in_order!("due_at").bind(cluster).bind(datacenter).bind(claim).bind(limit as i64)).await
     }
 
-    /// Hands back claimed tokens that were not tried, in their old place in the queue.
+    /// Takes the one token that is most likely to succeed, to learn whether a run of failures is the cluster's.
+    pub async fn queue_claim_probe(&self, cluster: &Name, datacenter: &str, claim: Uuid) -> Result<Vec<Token>> {
+        self.db
+            .all(claim_in_order!("failures, queued_at DESC").bind(cluster).bind(datacenter).bind(claim).bind(1_i64))
+            .await
+    }
+
+    /// Hands back claimed tokens that were not tried. Those that have never failed keep their place in the queue.
     pub async fn queue_unclaim(&self, ids: &[Uuid], claim: Uuid) -> Result<()> {
-        let query = sqlx::query("UPDATE tokens SET claim = NULL, due_at = queued_at WHERE id = ANY($1) AND claim = $2");
+        let query = sqlx::query(
+            "UPDATE tokens SET claim = NULL, due_at = CASE failures WHEN 0 THEN queued_at ELSE now() END
+             WHERE id = ANY($1) AND claim = $2",
+        );
         self.db.rows(query.bind(ids).bind(claim)).await.map(drop)
     }
 
