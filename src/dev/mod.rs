@@ -35,8 +35,8 @@ pub struct Sandbox {
 
 impl Sandbox {
     pub async fn start() -> Result<Self> {
-        let (consul, postgres) =
-            tokio::try_join!(Consul::start(ConsulOptions::default()), Postgres::start(PostgresOptions::default()))?;
+        let consul = Consul::start(ConsulOptions::default()).await?;
+        let postgres = Postgres::start(PostgresOptions::default()).await?;
         let (scratch, port) = (Scratch::new("dev")?, Port::reserve()?);
         let program = std::env::current_exe().context("cannot find this program's own file")?;
 

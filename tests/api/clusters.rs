@@ -212,3 +212,17 @@ async fn rows_wait_for_a_cluster_that_is_unconfigured_or_answers_for_another_dat
     let _broker = two.setup("").start().await;
     two.east.wait_until_clean().await;
 }
+
+#[tokio::test]
+async fn the_login_route_finds_the_cluster_that_lists_the_auth_method() {
+    let two = Two::start().await;
+    let issuer = Issuer::trusted_by(&two.east).await;
+    let broker = two.setup(&format!("auth_methods = \"{AUTH_METHOD}\"")).start().await;
+    let body = json!({"AuthMethod": AUTH_METHOD, "BearerToken": issuer.service_jwt("web")});
+
+    let token = broker.post("/v1/acl/login").json(body).await.expect(200);
+
+    assert!(two.east.can_register(token.string("/SecretID"), "web").await);
+    broker.post("/v1/acl/logout").token(token.string("/SecretID")).await.expect(200);
+    two.east.wait_until_clean().await;
+}

@@ -80,3 +80,21 @@ async fn without_token_replication_only_global_tokens_work_and_the_error_names_t
     primary.wait_until_clean().await;
     eventually("nothing is stuck", async || stack.status(&broker).await["backlog"]["tokens"] == 0).await;
 }
+
+#[tokio::test]
+async fn logins_in_a_secondary_are_tracked_or_refused_for_good() {
+    let (_primary, stack) = federation(true).await;
+    let issuer = Issuer::trusted_by(&stack.consul).await;
+    let broker = stack.setup().set("auth_methods", AUTH_METHOD).start().await;
+    let tasks = [login_task("app", &issuer.service_jwt("web"))];
+
+    let issued = broker.log_in("a", &tasks).await.expect(201);
+    assert_eq!(issued.string("/tokens/0/datacenter"), "dc2");
+    broker.release("a", issued.lease_key()).await.expect(202);
+    stack.consul.wait_until_clean().await;
+
+    let (_primary, stack) = federation(false).await;
+    let broker = stack.setup().set("auth_methods", AUTH_METHOD).start().await;
+    broker.log_in("a", &tasks).await.problem(422, "consul_rejected").naming("enable_token_replication");
+    stack.assert_nothing_was_made().await;
+}

@@ -169,3 +169,27 @@ fn the_examples_of_the_api_page_work() {
         assert!(shown.contains(proof), "{proof} is not in {shown}");
     }
 }
+
+/// An unknown key stops an agent. Newer ones are not at hand, so a script takes their place and shows what it is given.
+#[test]
+fn consuls_configuration_follows_its_version() {
+    for (version, token_key, has_grpc_tls) in [
+        ("1.10.12", "master", false),
+        ("1.11.0", "initial_management", false),
+        ("1.14.0+ent", "initial_management", true),
+        ("2.0.1", "initial_management", true),
+    ] {
+        let folder = Scratch::new("stand-in").unwrap();
+        let script = format!("#!/bin/sh\n[ $1 = version ] && echo 'Consul v{version}' && exit\n/bin/cat config.json\n");
+        // Through `install`, as a file that this process wrote may still be open in another thread's fork.
+        let draft = folder.write("draft", script).unwrap();
+        servers::output_of(Command::new("install").arg(draft).arg(folder.join("consul"))).unwrap();
+        let path = format!("{}:{}", folder.path().display(), std::env::var("PATH").unwrap());
+
+        let said = String::from_utf8(sibroker().arg("dev").env("PATH", path).output().unwrap().stderr).unwrap();
+
+        let config: Value = serde_json::from_str(said.lines().last().unwrap()).expect(&said);
+        let token_keys: Vec<_> = config["acl"]["tokens"].as_object().unwrap().keys().map(String::as_str).collect();
+        assert_eq!((sorted(token_keys), config["ports"]["grpc_tls"] == -1), (vec!["agent", token_key], has_grpc_tls));
+    }
+}

@@ -142,7 +142,7 @@ async fn a_repeat_logs_in_no_second_time_and_needs_the_lease_key_or_the_same_jwt
     }
     assert_eq!(proxy.requests(When::login()).len(), 1);
 
-    // A token that left Consul needs a login again, and so a JWT that is good now, for the same identity.
+    // A token that left Consul needs a login again, and so a JWT that is good now.
     stack.consul.delete_token(issued.accessor()).await;
     put(&issuer.expired_jwt("web")).lease_key(issued.lease_key()).await.problem(401, "unauthenticated");
     let replaced = put(&fresh).lease_key(issued.lease_key()).await.expect(200);
