@@ -1862,6 +1862,9 @@ components:
         title:
           type: string
           description: The HTTP status in words.
+        unknown_route:
+          type: boolean
+          description: 'With `not_found`: the URL is wrong, so this says nothing about any allocation or grant.'
     ReconcileRequest:
       type: object
       properties:

@@ -76,7 +76,7 @@ pub fn metrics_router(broker: &Shared) -> Router {
 
 fn finish(routes: Router<Shared>, broker: &Shared) -> Router {
     routes
-        .fallback(async || Refusal::from(Error::NotFound("there is no such route; /openapi.yaml lists them".into())))
+        .fallback(async || Refusal::UnknownRoute)
         .method_not_allowed_fallback(async || Refusal::WrongMethod)
         .layer(axum::middleware::from_fn_with_state(broker.clone(), middleware::around))
         .with_state(broker.clone())

@@ -15,6 +15,8 @@ use crate::{
 pub enum Refusal {
     #[error(transparent)]
     Broker(#[from] Error),
+    #[error("there is no such route; /openapi.yaml lists them")]
+    UnknownRoute,
     #[error("this route does not take that method; the Allow header lists the ones that it does")]
     WrongMethod,
     #[error("the body is larger than 256 KiB")]
@@ -31,7 +33,7 @@ impl Refusal {
             Self::Broker(Error::Invalid(_)) => (StatusCode::BAD_REQUEST, code::INVALID_REQUEST),
             Self::Broker(Error::Unauthenticated(_)) => (StatusCode::UNAUTHORIZED, code::UNAUTHENTICATED),
             Self::Broker(Error::Denied(_)) => (StatusCode::FORBIDDEN, code::PERMISSION_DENIED),
-            Self::Broker(Error::NotFound(_)) => (StatusCode::NOT_FOUND, code::NOT_FOUND),
+            Self::Broker(Error::NotFound(_)) | Self::UnknownRoute => (StatusCode::NOT_FOUND, code::NOT_FOUND),
             Self::WrongMethod => (StatusCode::METHOD_NOT_ALLOWED, code::METHOD_NOT_ALLOWED),
             Self::Broker(Error::Conflict(_)) => (StatusCode::CONFLICT, code::CONFLICT),
             Self::Broker(Error::Ended(_)) => (StatusCode::GONE, code::ALLOCATION_ENDED),
@@ -56,6 +58,7 @@ impl Refusal {
             retryable: matches!(self, Self::Broker(error) if error.is_retryable()),
             request_id: request_id.to_owned(),
             end_reason: if let Self::Broker(Error::Ended(reason)) = self { Some(*reason) } else { None },
+            unknown_route: matches!(self, Self::UnknownRoute),
         }
     }
 

@@ -21,6 +21,9 @@ pub struct Problem {
     /// With `allocation_ended`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub end_reason: Option<EndReason>,
+    /// With `not_found`: the URL is wrong, so this says nothing about any allocation or grant.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unknown_route: bool,
 }
 
 /// The values of [`Problem::code`].
