@@ -47,20 +47,32 @@ async fn a_global_token_works_in_both_datacenters_and_leaves_both() {
     let (primary, stack) = federation(true).await;
     let broker = stack.setup().start().await;
     grant_global(&stack, &broker).await;
-    let put = || broker.allocate("a", &stack.node, &on_node("web-01", "web"));
 
-    // The repeat and the release come before replication has caught up, which must not read as absence.
-    let issued = put().await.expect(201);
-    assert_eq!(put().await.expect(200).secret(), issued.secret());
+    let issued = broker.allocate("a", &stack.node, &on_node("web-01", "web")).await.expect(201);
+
     assert!(primary.can_register(issued.secret(), "web").await);
-    let hasty = broker.allocate("hasty", &stack.node, &on_node("web-01", "web")).await.expect(201);
-    broker.release("hasty", hasty.lease_key()).await.expect(202);
-    stack.wait_until_revoked(&broker, hasty.accessor()).await;
-    assert!(!primary.is_valid(hasty.secret()).await);
-
-    eventually("it is replicated", async || stack.consul.is_valid(issued.secret()).await).await;
+    eventually("it is replicated", async || stack.consul.issued_tokens().await.len() == 1).await;
+    assert!(stack.consul.can_register(issued.secret(), "web").await);
     broker.release("a", issued.lease_key()).await.expect(202);
     tokio::join!(primary.wait_until_clean(), stack.consul.wait_until_clean());
+}
+
+#[tokio::test]
+async fn a_global_token_that_is_not_replicated_yet_is_not_taken_for_absent() {
+    let (primary, stack) = federation(true).await;
+    let broker = stack.setup().start().await;
+    grant_global(&stack, &broker).await;
+    stack.consul.put("/v1/agent/token/replication", json!({"Token": UNKNOWN_TOKEN})).await;
+    let put = || broker.allocate("a", &stack.node, &on_node("web-01", "web"));
+    let issued = put().await.expect(201);
+
+    assert_eq!(put().await.expect(200).secret(), issued.secret());
+    assert_eq!(broker.post("/v1/reconcile").token(&stack.admin).await.expect(200)["missing"], 0);
+    assert!(stack.consul.issued_tokens().await.is_empty(), "replication has stopped");
+
+    broker.release("a", issued.lease_key()).await.expect(202);
+    stack.wait_until_revoked(&broker, issued.accessor()).await;
+    assert!(!primary.is_valid(issued.secret()).await);
 }
 
 #[tokio::test]

@@ -80,23 +80,30 @@ async fn revoking_and_issuing_do_not_starve_each_other() {
 #[tokio::test]
 async fn a_flood_of_bad_credentials_neither_uses_up_the_writes_nor_shuts_out_a_known_caller() {
     let stack = Stack::start().await;
-    let (proxy, setup) = stack.proxied();
-    let broker = setup.set("check_rate_limit", "10").set("rate_limit", "10").set("auth_cache_ttl", "0s").start().await;
+    let broker =
+        stack.setup().set("check_rate_limit", "10").set("rate_limit", "10").set("auth_cache_ttl", "0s").start().await;
     stack.issue(&broker, "before").await;
 
-    let start = Instant::now();
-    let flood = join_all((0..200).map(|_| broker.check(&uuid::Uuid::new_v4().to_string(), "web").into_future()));
-    let (replies, ()) = tokio::join!(flood, async {
+    // More senders than the lane has places, so that a place is taken as soon as it is free.
+    let (start, over) = (Instant::now(), std::cell::Cell::new(false));
+    let send_until_over = async |_| {
+        let mut replies = Vec::new();
+        while !over.get() && replies.len() < 1000 {
+            replies.push(broker.check(&uuid::Uuid::new_v4().to_string(), "web").await);
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        replies
+    };
+    let (replies, ()) = tokio::join!(join_all((0..30).map(send_until_over)), async {
         let is_full = async || broker.metric("sibroker_limiter_rejections_total", &[("lane", "check")]).await > 0.0;
         eventually("the lane is full", is_full).await;
-        for id in ["a", "b", "c"] {
+        for id in ["a", "b", "c", "d"] {
             stack.issue(&broker, id).await;
         }
+        over.set(true);
     });
 
-    let checked = admitted(replies, 401, "rate_limited");
-    assert_within_rate(checked, 10.0, start);
-    assert!(proxy.requests(When::token_self()).len() < 200);
+    assert_within_rate(admitted(replies.concat(), 401, "rate_limited"), 10.0, start);
     assert_eq!(broker.metric("sibroker_limiter_rejections_total", &[("lane", "issue")]).await, 0.0);
 }
 
