@@ -169,3 +169,17 @@ async fn a_shared_node_token_uses_no_grant_and_owns_only_what_it_made() {
     lenient.allocate("a", &shared, &body).await.expect(201);
     assert_eq!(lenient.allocate("nodes", &shared, &body).await.expect(200).secret(), nodes.secret());
 }
+
+#[tokio::test]
+async fn an_administrator_who_can_write_every_node_still_revokes_and_does_not_release() {
+    let stack = Stack::start().await;
+    let broker = stack.setup().set("allow_shared_node_tokens", "true").start().await;
+    let root = &stack.consul.management_token;
+    stack.grant_web(&broker).await;
+
+    for (maker, reason) in [(&stack.node, "revoked"), (root, "released")] {
+        broker.allocate(reason, maker, &on_node("web-01", "web")).await.expect(201);
+        let ended = broker.delete(&format!("/v1/allocations/{reason}")).token(root).await.expect(202);
+        assert_eq!(ended["end_reason"], reason);
+    }
+}

@@ -1,6 +1,6 @@
 //! Rate limits and quotas. A slow machine can only make the broker slower, so times here are lower bounds.
 
-use crate::common::*;
+use crate::{common::*, login::Logins};
 
 /// Sends `count` PUTs at once.
 async fn burst(broker: &Broker, token: &str, label: &str, count: usize) -> Vec<Reply> {
@@ -139,4 +139,15 @@ async fn a_quota_counts_an_owners_live_tokens() {
     broker.allocate("other", &stack.consul.operator_token("web").await, &many_tasks(5)).await.expect(201);
     broker.release("first", first.lease_key()).await.expect(202);
     broker.allocate("second", &stack.operator, &many_tasks(3)).await.expect(201);
+}
+
+#[tokio::test]
+async fn repeats_of_a_login_count_against_its_callers_rate() {
+    let Logins { broker, issuer, .. } = &Logins::with(|setup| setup.set("caller_rate_limit", "2")).await;
+    let (start, tasks) = (Instant::now(), [login_task("app", &issuer.service_jwt("web"))]);
+    broker.log_in("a", &tasks).await.expect(201);
+
+    let repeats = join_all((0..40).map(|_| broker.log_in("a", &tasks).into_future())).await;
+
+    assert_within_rate(admitted(repeats, 200, "rate_limited") + 1, 2.0, start);
 }
