@@ -4,7 +4,7 @@ use std::process::Command;
 
 use crate::{
     rig::{Rig, from_env},
-    support::{Scratch, servers::find_program},
+    support::{Scratch, new_key, servers::find_program},
 };
 
 const CHECKS: &str = "not_a_server_error,status_code_conformance,content_type_conformance,\
@@ -23,6 +23,7 @@ async fn generated_requests_get_no_500_and_no_reply_outside_the_spec() {
     command.env_clear().current_dir(scratch.path()).args(["run", concat!(env!("CARGO_MANIFEST_DIR"), "/openapi.yaml")]);
     command.args(["--url", &broker.url, "--checks", CHECKS, "--no-color", "--max-redirects", "0"]);
     command.args(["--header", &format!("X-Consul-Token: {token}")]);
+    command.args(["--header", &format!("X-Lease-Key: {}", new_key())]);
     command.args(["--phases", "examples,coverage,fuzzing", "--suppress-health-check", "all"]);
     command.args(["--seed", &from_env("SIBROKER_TEST_SEED", 8650u64).to_string()]);
     command.args(["--max-examples", &from_env("SIBROKER_TEST_EXAMPLES", 15).to_string()]);
