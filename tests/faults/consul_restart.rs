@@ -2,8 +2,9 @@
 //! not carry out. That moment is only long enough to hit with thousands of tokens, as in `scripts/soak`.
 
 use std::{
+    collections::HashSet,
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicUsize, Ordering::SeqCst},
     },
     time::Duration,
@@ -12,15 +13,17 @@ use std::{
 use futures::{StreamExt, stream};
 
 use crate::{
-    rig::{Rig, from_env, release_all},
+    rig::{Rig, from_env, metric_becomes, release_all},
     support::{
         Consul, Stack, eventually, postgres,
-        proxy::{Fault, When},
+        proxy::{Fault, Rule, When},
+        proxy_postgres::StatementFault,
     },
     workload::{Held, only},
 };
 
 const TASKS: usize = 25;
+const CLAIM: &str = "UPDATE tokens SET claim = $3";
 
 /// Returns as soon as Consul takes writes, which is before it has replayed its log.
 async fn restart_in_haste(consul: &mut Consul) {
@@ -32,6 +35,18 @@ async fn restart_in_haste(consul: &mut Consul) {
         }
     };
     tokio::time::timeout(Duration::from_secs(60), answers).await.expect("Consul did not come back");
+}
+
+/// Counts the tokens that Consul still showed after it had answered 200 to their deletion.
+fn count_false_deletes(rig: &Rig) -> (Rule, Arc<AtomicUsize>) {
+    let (deleted, count) = (Mutex::new(HashSet::new()), Arc::new(AtomicUsize::new(0)));
+    let counted = count.clone();
+    let watch = Fault::edit_answer(move |request, answer| match (request.method.as_str(), answer.status) {
+        ("DELETE", 200) => _ = deleted.lock().unwrap().insert(request.path.clone()),
+        ("GET", 200) if deleted.lock().unwrap().remove(&request.path) => _ = counted.fetch_add(1, SeqCst),
+        _ => {}
+    });
+    (rig.proxy.on(When::any(), watch), count)
 }
 
 #[tokio::test]
@@ -46,20 +61,18 @@ async fn a_consul_restart_in_mid_revocation_leaves_no_token() {
     let live = rig.workload("live").issue(&broker).await;
     assert_eq!(rig.consul.issued_tokens().await.len(), held.len() * TASKS + 1);
 
-    let survivors = Arc::new(AtomicUsize::new(0));
-    let found = survivors.clone();
-    let count = Fault::edit_answer(move |_, answer| _ = found.fetch_add(usize::from(answer.status == 200), SeqCst));
-    let _counting = rig.proxy.on(When::read(), count);
+    let (_watching, false_deletes) = count_false_deletes(&rig);
     // The newest tokens are the last to be replayed, so they go first.
     let mut rounds = held.rchunks(held.len().div_ceil(restarts * 4));
     for round in rounds.by_ref().take(restarts) {
-        // Deletes that stall through the restart see no error at all.
-        let stalled = rig.proxy.on(When::delete(), Fault::HoldRequest);
+        // A worker that stalls through the restart sees no error at all, and deletes into the replay.
+        let stalled = rig.database.trap(CLAIM, StatementFault::Hold);
+        stalled.sprung().await;
         release_all(&broker, round).await;
-        stalled.hit(TASKS).await;
         restart_in_haste(&mut rig.stack.consul).await;
         drop(stalled);
         rig.stack.consul.wait_until_ready().await.unwrap();
+        metric_becomes(&broker, "sibroker_consul_up", 1.0).await;
     }
     for round in rounds {
         release_all(&broker, round).await;
@@ -76,6 +89,8 @@ async fn a_consul_restart_in_mid_revocation_leaves_no_token() {
     }
     assert_eq!(rig.consul.issued_tokens().await.len(), 1, "all are on record as revoked, and some are not gone");
     rig.assert_working([&live]).await;
-    let survivors = survivors.load(SeqCst);
-    println!("{tokens} tokens, {restarts} restarts: {survivors} outlived a delete, none is left");
+    let false_deletes = false_deletes.load(SeqCst);
+    println!(
+        "{tokens} tokens, {restarts} restarts: {false_deletes} deletes said 200 and did nothing; no token is left"
+    );
 }

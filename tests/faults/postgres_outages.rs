@@ -162,14 +162,16 @@ async fn one_locked_row_holds_up_no_other_request() {
     let neighbour = rig.workload("neighbour").leased(LEASE).issue(&broker).await;
     let mut session = rig.postgres.connect().await;
     session.execute("BEGIN; SELECT FROM allocations WHERE id = 'locked' FOR UPDATE").await.unwrap();
-    let renewals = async {
-        loop {
-            neighbour.renew(&broker).await.expect(200);
-            tokio::time::sleep(LEASE / 10).await;
-        }
-    };
+    let is_waited_for = async || rig.postgres.number("SELECT count(*) FROM pg_locks WHERE NOT granted").await > 0;
 
-    beside(keep_renewing(&broker, &locked), beside(renewals, rig.keeps([&neighbour], LEASE * 3 / 2))).await;
+    beside(keep_renewing(&broker, &locked), async {
+        for _ in 0..3 {
+            eventually("a renewal waits for the lock", is_waited_for).await;
+            let renewal = tokio::time::timeout(LEASE, neighbour.renew(&broker));
+            renewal.await.expect("it waited for as long as its lease").expect(200);
+        }
+    })
+    .await;
 }
 
 #[tokio::test]
