@@ -29,6 +29,22 @@ async fn nothing_ends_without_a_yes() {
 }
 
 #[tokio::test]
+async fn a_yes_does_not_cover_more_than_was_shown() {
+    let fleet = Fleet::start().await;
+    let proxy = ConsulProxy::start(&fleet.broker.url);
+    let admin = User::new(&proxy.url(), &fleet.stack.admin);
+    let preview = proxy.on(When::route("GET", "/v1/tokens"), Fault::HoldAnswer);
+    let one_more_starts = async {
+        preview.hit(1).await;
+        fleet.stack.issue(&fleet.broker, "four").await;
+        preview.finish().await;
+    };
+    let (asked, ()) = tokio::join!(admin.answering("revoke --service web", "y\nn\n"), one_more_starts);
+    asked.exits(1).says("would end 2 allocations").says("would end 3 allocations");
+    assert_eq!(fleet.active().await, ["four", "one", "three", "two"]);
+}
+
+#[tokio::test]
 async fn wait_draws_its_progress_until_consul_is_clean() {
     let fleet = Fleet::start().await;
     let stuck = fleet.proxy.on(When::delete().path(fleet.issued[0].accessor()), Fault::answer(500, "disk full"));

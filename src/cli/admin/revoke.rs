@@ -64,20 +64,11 @@ impl Args {
         let overdue = self.overdue.then_some(true);
         let request = RevocationRequest { node, service, grant, accessor_id: self.accessor_id, overdue, dry_run: None };
 
-        let mut ended = Revoked { allocations: 0, tokens: 0 };
-        if self.yes && !self.dry_run {
-            ended = calls.revoke(&request).await?;
-        } else {
+        if self.dry_run {
             let (matching, preview) = preview(calls, &request).await?;
-            if self.dry_run {
-                return caller.show(&matching, |_| preview).map(|()| ExitCode::SUCCESS);
-            }
-            // With nothing to ask about, nothing is sent: what starts to match meanwhile was never agreed to.
-            if matching.allocations > 0 {
-                confirm(&preview)?;
-                ended = calls.revoke(&request).await?;
-            }
+            return caller.show(&matching, |_| preview).map(|()| ExitCode::SUCCESS);
         }
+        let ended = if self.yes { calls.revoke(&request).await? } else { ask_and_revoke(calls, &request).await? };
         caller.show(&ended, |ended| format!("Ended {}.\n", summary(ended)))?;
         if self.wait { wait_until_clean(calls, self.timeout).await } else { Ok(ExitCode::SUCCESS) }
     }
@@ -85,6 +76,25 @@ impl Args {
 
 pub fn summary(ended: &Revoked) -> String {
     format!("{} with {}", count(ended.allocations, "allocation"), count(ended.tokens, "token"))
+}
+
+/// It counts again after a yes, and asks again if more match: many leases can fall overdue while a prompt waits.
+async fn ask_and_revoke(calls: Calls<'_>, request: &RevocationRequest) -> Result<Revoked> {
+    let mut agreed = 0;
+    loop {
+        let (matching, preview) = preview(calls, request).await?;
+        if matching.allocations == 0 {
+            return Ok(matching);
+        }
+        if matching.allocations <= agreed {
+            return Ok(calls.revoke(request).await?);
+        }
+        if agreed > 0 {
+            output::tell("More match now.\n");
+        }
+        confirm(&preview)?;
+        agreed = matching.allocations;
+    }
 }
 
 /// The exact counts, and for people, the first of the tokens that match.
