@@ -73,6 +73,18 @@ async fn releases_and_renewals_go_on_while_consul_answers_429() {
 }
 
 #[tokio::test]
+async fn a_put_that_consul_fails_still_renews() {
+    let (rig, broker) = Rig::with_broker().await;
+    let held = rig.workload("app").leased(LEASE * 100).issue(&broker).await;
+    let expiry = async || humantime::parse_rfc3339(held.read(&broker).await.string("/expires_at")).unwrap();
+    let (before, _down) = (expiry().await, rig.proxy.down());
+
+    held.put(&broker).await.problem(503, "unavailable");
+
+    assert!(expiry().await > before);
+}
+
+#[tokio::test]
 async fn a_token_that_cannot_be_deleted_blocks_no_other() {
     let rig = Rig::start().await;
     let broker = rig.setup().set("revoke_parallelism", "2").start().await;

@@ -9,14 +9,18 @@ use std::{
 };
 
 use futures::future::join_all;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
 };
 
 use crate::{
-    rig::{LEASE, Rig},
-    support::{AUTH_METHOD, Broker, Http, Issuer, Port, Process, Request, Scratch, Signal, json, proxy::When},
+    rig::{LEASE, Rig, beside},
+    support::{
+        AUTH_METHOD, Broker, Http, Issuer, Port, Process, Request, Scratch, Signal, allocation_of, eventually, json,
+        proxy::{Fault, When},
+    },
     workload::{Held, Workload},
 };
 
@@ -125,14 +129,14 @@ async fn drip_until_closed(mut connection: TcpStream, drip: &[u8], pause: Durati
     String::from_utf8_lossy(&said).into_owned()
 }
 
-fn head_of_a_put(rig: &Rig) -> String {
-    format!("PUT /v1/allocations/slow HTTP/1.1\r\nHost: sibroker\r\nX-Consul-Token: {}\r\n", rig.operator)
+fn head_of_a_put(token: &str) -> String {
+    format!("PUT /v1/allocations/slow HTTP/1.1\r\nHost: sibroker\r\nX-Consul-Token: {token}\r\n")
 }
 
 #[tokio::test]
 async fn slow_and_idle_connections_are_closed_and_keep_nobody_out() {
     let (rig, broker) = Rig::with_broker().await;
-    let (head, before) = (head_of_a_put(&rig), memory(&broker).await);
+    let (head, before) = (head_of_a_put(&rig.operator), memory(&broker).await);
     let (slow_head, slow_body) = (format!("{head}X-Slow: "), format!("{head}Content-Length: 200000\r\n\r\n"));
     let mut nuisances = Vec::new();
     for (start, drip) in [("", ""), (&slow_head, "a"), (&slow_body, " ")] {
@@ -170,9 +174,38 @@ async fn more_idle_connections_than_it_can_hold_keep_nobody_out() {
 }
 
 #[tokio::test]
+async fn puts_that_wait_for_consul_crowd_out_no_renewal_or_release() {
+    const MORE_THAN_IT_ADMITS: usize = 4200;
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
+    let (rig, broker) = Rig::with_broker().await;
+    let held = rig.issue_many(&broker, "app", 2).await;
+    let _hanging = rig.proxy.on(When::any(), Fault::HoldRequest);
+    let body = allocation_of("web").to_string();
+    let put = format!("{}Content-Length: {}\r\n\r\n{body}", head_of_a_put(&rig.admin), body.len());
+    let waiter = async || {
+        loop {
+            connect_and_send(broker.address(), &put).await.read_u8().await.ok();
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+    };
+    let crowd = async { drop(join_all((0..MORE_THAN_IT_ADMITS).map(|_| waiter())).await) };
+    let is_full = async || held[0].read(&broker).await.status != 200;
+
+    let served_while_full = eventually("they are served while other requests are shed", async || {
+        is_full().await && {
+            held[0].renew(&broker).await.expect(200);
+            held[1].release(&broker).await.expect(202);
+            is_full().await
+        }
+    });
+    beside(crowd, served_while_full).await;
+}
+
+#[tokio::test]
 async fn a_body_past_the_limit_is_refused_without_being_kept() {
     let (rig, broker) = Rig::with_broker().await;
-    let (head, before) = (head_of_a_put(&rig), memory(&broker).await);
+    let (head, before) = (head_of_a_put(&rig.operator), memory(&broker).await);
     let chunk = format!("10000\r\n{}\r\n", " ".repeat(0x10000));
     // Neither body ever ends, so only a refusal can end the exchange.
     let oversize = async |framing: &str| {

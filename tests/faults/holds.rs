@@ -57,6 +57,21 @@ async fn a_fleet_of_five_that_falls_silent_keeps_its_tokens() {
 }
 
 #[tokio::test]
+async fn one_renewal_ends_the_silence_in_a_fleet_that_rarely_renews() {
+    let (rig, broker) = Rig::with_broker().await;
+    rig.grant_web(&broker).await;
+    let live =
+        join_all((0..3).map(async |number| rig.node_workload(number).await.leased(LEASE * 100).issue(&broker).await))
+            .await;
+    rig.node_workload(3).await.issue(&broker).await;
+    metric_becomes(&broker, HELD, 1.0).await;
+
+    renew_all(&broker, &live[..1]).await;
+
+    rig.settles_on(&live).await;
+}
+
+#[tokio::test]
 async fn two_silent_nodes_are_no_fleet() {
     let (rig, _broker, _fleet) = fleet_of(2).await;
     rig.consul.wait_until_clean().await;

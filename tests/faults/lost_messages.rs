@@ -3,10 +3,10 @@
 use crate::{
     rig::{Rig, accessors},
     support::{
-        eventually,
+        AUTH_METHOD, eventually, json,
         proxy::{Fault, When},
     },
-    workload::only,
+    workload::{Workload, only},
 };
 
 #[tokio::test]
@@ -127,4 +127,17 @@ async fn a_login_that_lands_after_it_was_given_up_is_deleted_by_reconcile() {
 
     assert_eq!((&found["abandoned_logins"], &found["orphans"]), (&1.into(), &0.into()), "{found:?}");
     rig.consul.wait_until_clean().await;
+}
+
+#[tokio::test]
+async fn a_lost_login_in_a_namespace_that_cannot_exist_blocks_nothing() {
+    let (rig, broker) = Rig::with_broker().await;
+    let login = json!({"auth_method": AUTH_METHOD, "jwt": rig.issuer.service_jwt("web")});
+    let workload = Workload::new("app", None).with_task(json!({"namespace": "shop", "login": login}));
+    let _lost = rig.proxy.on(When::login(), Fault::LoseAnswer);
+
+    workload.put(&broker).await.problem(503, "unavailable");
+
+    eventually("the attempt is given up", async || rig.on_record(&broker, "revoked").await == 1).await;
+    assert_eq!(rig.reconcile(&broker).await["failed_clusters"], json!({}));
 }

@@ -7,7 +7,7 @@ use futures::future::join_all;
 use crate::{
     rig::Rig,
     support::{
-        Broker, eventually,
+        AUTH_METHOD, Broker, eventually, json,
         proxy::{Fault, When},
     },
     workload::{Workload, insist, only, tokens_in},
@@ -118,4 +118,21 @@ async fn a_caller_that_hangs_up_cancels_nothing_half_way() {
         kept.push(workload.holding(&repeat));
     }
     rig.releases_cleanly(&broker, &kept).await;
+}
+
+#[tokio::test]
+async fn a_consul_login_whose_caller_hangs_up_leaves_no_token() {
+    let (rig, broker) = Rig::with_broker().await;
+    let login = json!({"AuthMethod": AUTH_METHOD, "BearerToken": rig.issuer.service_jwt("web")});
+    let minted = rig.proxy.on(When::login(), Fault::HoldAnswer);
+    tokio::select! {
+        reply = broker.post("/v1/acl/login").json(login).into_future() => panic!("{reply:?}"),
+        () = minted.hit(1) => {}
+    }
+    assert_eq!(rig.consul.issued_tokens().await.len(), 1);
+    assert_eq!(rig.on_record(&broker, "pending").await, 1);
+
+    drop(minted);
+
+    rig.consul.wait_until_clean().await;
 }
