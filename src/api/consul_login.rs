@@ -9,7 +9,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::{
     Shared,
     allocations::trimmed_jwt,
-    extract::{Credential, Json, NoQuery, Query},
+    extract::{Credential, Json, Query},
     problem::Refusal,
 };
 use crate::{
@@ -42,6 +42,17 @@ pub struct LoginQuery {
     partition: Option<Name>,
     /// By default, the one cluster that lists the auth method, or else `default`.
     cluster: Option<Name>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+#[expect(dead_code, reason = "Consul's client sends them, but the token's record already has its scope")]
+pub struct LogoutQuery {
+    /// Ignored.
+    ns: Option<Name>,
+    /// Ignored.
+    partition: Option<Name>,
 }
 
 /// Log in, as with Consul
@@ -82,13 +93,13 @@ pub async fn login(
 ///
 /// The token to end goes in the header. It must come from the login route.
 #[utoipa::path(
-    post, path = "/v1/acl/logout", tag = "consul",
+    post, path = "/v1/acl/logout", tag = "consul", params(LogoutQuery),
     responses((status = 200, description = "Its ending is durable. Also on a repeat.", body = bool, content_type = "application/json", example = json!(true))),
 )]
 pub async fn logout(
     State(broker): State<Shared>,
     Credential(token): Credential,
-    _: NoQuery,
+    _: Query<LogoutQuery>,
 ) -> Result<axum::Json<bool>, Refusal> {
     broker.consul_logout(&token).await?;
     Ok(axum::Json(true))
