@@ -2,7 +2,7 @@
 
 use std::{
     ffi::OsString,
-    io,
+    io::{self, IsTerminal},
     os::unix::process::ExitStatusExt,
     process::{ExitCode, Stdio},
 };
@@ -16,6 +16,8 @@ use crate::model::{Secret, printable};
 
 pub struct Child {
     process: tokio::process::Child,
+    /// Its own process group, which holds whatever it starts.
+    group: Option<Pid>,
     _watchdog: Option<tokio::process::Child>,
 }
 
@@ -31,26 +33,40 @@ impl Child {
         }
         command.envs(environment.variables(token));
         confine(&mut command, environment.user.clone());
+        // Only our own group may read the terminal.
+        let leads_group = !io::stdin().is_terminal();
+        if leads_group {
+            command.process_group(0);
+        }
         let cannot_start = |cause| Failure::CannotStart { program: printable(&program.to_string_lossy(), 300), cause };
         let process = command.spawn().map_err(cannot_start)?;
-        let watchdog = process.id().filter(|_| !cfg!(target_os = "linux")).map(watchdog).transpose();
-        Ok(Self { process, _watchdog: watchdog.context("cannot start the command's watchdog")? })
+        let pid = pid_of(&process).context("the command has no process ID")?;
+        let target = if leads_group { -pid.as_raw_pid() } else { pid.as_raw_pid() };
+        // An image may have no shell. There, Linux's parent-death signal still ends the command itself.
+        Ok(Self { process, group: leads_group.then_some(pid), _watchdog: watchdog(target).ok() })
     }
 
     /// Does nothing once the child has been waited for, so its ID cannot be another process's.
     pub fn signal(&self, signal: Signal) {
-        let pid = self.process.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        if let Some(Err(error)) = pid.map(|pid| rustix::process::kill_process(pid, signal)) {
+        if let Some(Err(error)) = pid_of(&self.process).map(|pid| rustix::process::kill_process(pid, signal)) {
             note(format_args!("cannot signal the command: {error}"));
         }
     }
 
-    /// Its exit code as a shell would report it.
+    /// Its exit code as a shell would report it. What it leaves running is killed, as its token is about to go.
     pub async fn wait(&mut self) -> anyhow::Result<ExitCode> {
         let status = self.process.wait().await.context("cannot wait for the command")?;
+        if let Some(group) = self.group.take() {
+            // Usually the group is empty by now.
+            let _ = rustix::process::kill_process_group(group, Signal::KILL);
+        }
         let own = status.code().and_then(|code| u8::try_from(code).ok());
         Ok(own.or(status.signal().map(code_for_signal)).map_or(ExitCode::FAILURE, ExitCode::from))
     }
+}
+
+fn pid_of(process: &tokio::process::Child) -> Option<Pid> {
+    Pid::from_raw(process.id()?.try_into().ok()?)
 }
 
 /// The standard library can set neither supplementary groups nor a parent-death signal.
@@ -81,23 +97,11 @@ fn confine(command: &mut Command, user: Option<User>) {
     }
 }
 
-/// Where there is no parent-death signal: a shell that kills `pid` when its input closes, as it does when we die.
-/// Dropping the handle kills the shell first.
-fn watchdog(pid: u32) -> io::Result<tokio::process::Child> {
+/// A shell that kills `target` when its input closes, as it does when we die. Dropping the handle kills the shell first.
+/// A parent-death signal exists on Linux alone, misses grandchildren, and is lost when the command changes its user.
+fn watchdog(target: i32) -> io::Result<tokio::process::Child> {
     let mut shell = Command::new("/bin/sh");
-    shell.args(["-c", r#"read -r _; kill -KILL "$0""#, &pid.to_string()]).env_clear().process_group(0);
+    shell.args(["-c", r#"read -r _; kill -s KILL -- "$1""#, "sibroker-watchdog", &target.to_string()]);
+    shell.env_clear().process_group(0);
     shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true).spawn()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn the_watchdog_kills_when_its_input_closes() {
-        let mut sleeper = Command::new("sleep").arg("60").kill_on_drop(true).spawn().unwrap();
-        let mut watchdog = watchdog(sleeper.id().unwrap()).unwrap();
-        drop(watchdog.stdin.take());
-        assert_eq!(sleeper.wait().await.unwrap().signal(), Some(Signal::KILL.as_raw()));
-    }
 }

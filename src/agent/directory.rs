@@ -2,13 +2,13 @@
 //! Every step goes through the directory's handle, and none follows a link.
 
 use std::{
-    fs::{File, Permissions},
+    fs::{File, Metadata, Permissions},
     io::{self, Read, Write},
     os::unix::fs::{MetadataExt, PermissionsExt, fchown},
     path::{Component, Path, PathBuf},
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use rustix::{
     fs::{self, AtFlags, Mode, OFlags},
     io::Errno,
@@ -27,7 +27,7 @@ const PASSING: OFlags = OFlags::PATH;
 const PASSING: OFlags = OFlags::RDONLY;
 
 /// The one absolute name of a path that need not exist. A link on the way, such as `/var/run`, counts only where
-/// nobody but root or we could have put it.
+/// nobody but root or we could have put it. Any other stays in the name, and [`Directory`] refuses it.
 pub fn resolve(path: &Path) -> Result<PathBuf> {
     resolve_within(&std::path::absolute(path)?, MAX_LINKS)
 }
@@ -41,21 +41,21 @@ fn resolve_within(path: &Path, links_left: u32) -> Result<PathBuf> {
             continue;
         }
         let next = resolved.join(component);
-        let Ok(target) = next.read_link() else {
+        let is_ours = |parent: Metadata| {
+            [0, rustix::process::geteuid().as_raw()].contains(&parent.uid()) && parent.mode() & 0o022 == 0
+        };
+        let Some(target) = next.read_link().ok().filter(|_| resolved.metadata().is_ok_and(is_ours)) else {
             resolved = next;
             continue;
         };
-        let parent = resolved.metadata()?;
-        ensure!(
-            [0, rustix::process::geteuid().as_raw()].contains(&parent.uid()) && parent.mode() & 0o022 == 0,
-            "{} is a symbolic link in a directory that others can write to; name the real directory",
-            next.display()
-        );
         let links_left = links_left.checked_sub(1).context("too many symbolic links")?;
         return resolve_within(&resolved.join(target).join(components.as_path()), links_left);
     }
     Ok(resolved)
 }
+
+/// A user and a group. `None` leaves ours.
+pub type Owner = (Option<u32>, Option<u32>);
 
 pub struct Directory {
     handle: File,
@@ -93,6 +93,10 @@ impl Directory {
                         parent.sync_all()?;
                     }
                     made
+                }
+                (Err(Errno::NOTDIR | Errno::LOOP), _) => {
+                    let what = "is a file, or a symbolic link in a directory that others can write to";
+                    return Err(io::Error::other(format!("{} {what}", name.display())));
                 }
                 (entered, _) => entered?,
             };
@@ -140,16 +144,14 @@ impl Directory {
     }
 
     /// Atomic and durable. Nobody else can read the file before it has its owner and mode. One writer at a time.
-    pub fn replace(&self, name: &str, content: &[u8], mode: u32, owner: Option<&User>) -> Result<()> {
+    pub fn replace(&self, name: &str, content: &[u8], mode: u32, (uid, gid): Owner) -> Result<()> {
         let draft = draft_of(name);
         let write = || {
             self.unlink(&draft)?;
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | CAREFULLY;
             let mut file = File::from(fs::openat(&self.handle, &draft, flags, Mode::RUSR)?);
             file.write_all(content)?;
-            if let Some(owner) = owner {
-                fchown(&file, Some(owner.uid.as_raw()), Some(owner.gid.as_raw()))?;
-            }
+            fchown(&file, uid, gid)?;
             file.set_permissions(Permissions::from_mode(mode))?;
             file.sync_all()?;
             // A rename replaces anything but a directory.
@@ -238,7 +240,7 @@ mod tests {
         symlink("real", path.join("link")).unwrap();
         assert!(Directory::create(&resolved, 0o700).is_err(), "swapped in after the path was resolved");
         std::fs::set_permissions(&path, Permissions::from_mode(0o777)).unwrap();
-        assert!(resolve(&resolved).unwrap_err().to_string().contains("symbolic link"));
+        assert_eq!(resolve(&resolved).unwrap(), resolved);
         assert!(!path.join("real/web").exists());
     }
 }

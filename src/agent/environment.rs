@@ -117,9 +117,12 @@ impl Environment {
         let unwanted: Vec<_> =
             ALL_FILES.into_iter().filter(|file| wanted.iter().all(|(name, _)| name != file)).collect();
         directory.remove(&unwanted)?;
-        wanted
-            .iter()
-            .try_for_each(|(name, text)| directory.replace(name, text.as_bytes(), FILE_MODE, self.user.as_ref()))
+        let (uid, gid) = self.user.as_ref().map(|user| (user.uid.as_raw(), user.gid.as_raw())).unzip();
+        for (name, text) in wanted {
+            // Root may load the variables, so the task can read them but must not be able to change them.
+            directory.replace(name, text.as_bytes(), FILE_MODE, (uid.filter(|_| name != ENV_FILE), gid))?;
+        }
+        Ok(())
     }
 }
 

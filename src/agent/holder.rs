@@ -1,8 +1,9 @@
 //! Getting an instance's token: from a broker if one answers, else from the disk.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
+use time::OffsetDateTime;
 
 use super::{
     Failure, TokenOptions,
@@ -30,7 +31,7 @@ pub struct Holder<'a> {
     pub instance: Instance<'a>,
     pub client: Client,
     pub agent: LocalAgent,
-    environment: &'a Environment,
+    pub environment: &'a Environment,
     options: &'a TokenOptions,
     connection: &'a Connection,
     terms: Terms,
@@ -98,6 +99,7 @@ impl<'a> Holder<'a> {
         let checked = self.preflight(&issued).await;
         // An agent that is out of reach says nothing against the token, so it is kept for the next start.
         if matches!(checked, Ok(()) | Err(Failure::TryLater(_))) {
+            self.environment.install(Some(&issued.secret))?;
             self.adopt(&issued)?;
         }
         checked.map(|()| Held { secret: issued.secret, is_confirmed: true })
@@ -112,7 +114,7 @@ impl<'a> Holder<'a> {
                     note(format_args!("cannot release {}: {refusal:#}", claim.id));
                     self.instance.set_release(&claim.id, Some(Release::Sent))?;
                 }
-                delivered => delivered?,
+                delivered => drop(delivered?),
             }
         }
         // An earlier run's allocation may have ended in any way: revoking is not banning, so a start begins anew.
@@ -133,14 +135,15 @@ impl<'a> Holder<'a> {
     pub async fn ask(&mut self, round_limit: Duration) -> Result<Answer, Fault> {
         // The files were readable at the start, so they are probably being rewritten.
         let (token, login) = self.credentials().map_err(Fault::passing)?;
-        let claim = match self.instance.state().open_for(&self.terms).filter(|claim| claim.release.is_none()) {
-            Some(claim) => claim.clone(),
-            None => {
-                let claim = Claim::new(self.terms.clone());
-                self.instance.update(|claims| claims.push(claim.clone()))?;
-                claim
-            }
-        };
+        let open = self.instance.state().open_for(&self.terms).filter(|claim| claim.release.is_none());
+        let mut claim = open.cloned().unwrap_or_else(|| Claim::new(self.terms.clone()));
+        if claim.token.is_none() {
+            claim.asked_at = Some(OffsetDateTime::now_utc().unix_timestamp());
+            self.instance.update(|claims| {
+                claims.retain(|other| other.id != claim.id);
+                claims.push(claim.clone());
+            })?;
+        }
         let Terms { node, task } = self.terms.clone();
         let TaskShape { name, cluster, kind, namespace, partition, .. } = task;
         let task = TaskRequest { name, kind, cluster: Some(cluster), namespace, partition, login };
@@ -148,6 +151,9 @@ impl<'a> Holder<'a> {
         let calls = self.client.with_lease_key(&claim.lease_key, token.as_ref()).within(round_limit);
         let error = match calls.allocation_put(&claim.id, &request).await {
             Ok(answer) => {
+                if let (None, Some(lease)) = (self.lease, answer.allocation.lease) {
+                    note(format_args!("the token keeps its lease of {lease}; to have none, release it first"));
+                }
                 let token = answer.allocation.tokens.into_iter().next();
                 let pair =
                     token.and_then(|token| token.accessor_id.zip(token.secret_id.filter(Secret::is_header_safe)));
@@ -161,6 +167,9 @@ impl<'a> Holder<'a> {
             self.instance.forget(&claim.id)?;
             return Ok(Answer::Ended(claim.id, reason));
         }
+        if !error.is_passing() {
+            self.instance.edit(&claim.id, |claim| claim.asked_at = None)?;
+        }
         match &self.options.jwt_file {
             Some(file) if error.has_code(code::UNAUTHENTICATED) => {
                 Err(Fault::JwtRejected(anyhow!("the login with {} failed: {error}", file.display())))
@@ -171,6 +180,11 @@ impl<'a> Holder<'a> {
 
     /// Read for each try. A login needs no Consul token, unless it names a node.
     fn credentials(&self) -> anyhow::Result<(Option<Secret>, Option<LoginRequest>)> {
+        self.options
+            .jwt_file
+            .iter()
+            .chain(&self.connection.token_file())
+            .try_for_each(|file| ensure_rereadable(file))?;
         let login = match (&self.options.jwt_file, &self.options.auth_method) {
             (Some(file), Some(method)) => {
                 Some(LoginRequest { auth_method: method.clone(), jwt: files::read_credential(file)? })
@@ -207,13 +221,12 @@ impl<'a> Holder<'a> {
         }
     }
 
-    /// Puts the token in its file. Whatever else this instance had is then out of use, and due to be released.
+    /// Records that the token is in its file. Whatever else this instance had is out of use, and due to be released.
     pub fn adopt(&mut self, issued: &Issued) -> anyhow::Result<()> {
-        self.environment.install(Some(&issued.secret))?;
         self.instance.update(|claims| {
             for claim in claims {
                 if claim.id == issued.claim.id {
-                    claim.token = Some(issued.fingerprint.clone());
+                    (claim.token, claim.asked_at) = (Some(issued.fingerprint.clone()), None);
                 } else {
                     claim.token = None;
                     claim.release.get_or_insert(Release::Intended);
@@ -233,22 +246,32 @@ impl<'a> Holder<'a> {
     }
 
     /// The intent is on disk first, so whatever fails here is done by the next start.
-    pub async fn release_on_exit(&mut self) {
+    /// Returns the allocation, if it turns out to have been revoked.
+    pub async fn release_on_exit(&mut self) -> Option<Name> {
         let recorded = self.instance.intend_release(|_| true);
         self.instance.remove_stale_files().unwrap_or_else(note);
         let Err(error) = recorded else { return self.release_leftovers().await };
         // A full or read-only disk must not keep the token alive.
         note(error);
         for claim in self.instance.state().claims.clone() {
-            self.instance.deliver_release(&claim, &self.client, PARTING_ROUND).await.unwrap_or_else(note);
+            self.instance.deliver_release(&claim, &self.client, PARTING_ROUND).await.map_or_else(note, drop);
         }
+        None
     }
 
-    pub async fn release_leftovers(&mut self) {
-        if let Err(fault) = self.instance.deliver_releases(&self.client, PARTING_ROUND).await {
+    pub async fn release_leftovers(&mut self) -> Option<Name> {
+        self.instance.deliver_releases(&self.client, PARTING_ROUND).await.unwrap_or_else(|fault| {
             note(format_args!("a release is left for the next start, or for `sibroker release`: {fault}"));
-        }
+            None
+        })
     }
+}
+
+/// A pipe could be read only once, and could block us for ever.
+fn ensure_rereadable(file: &Path) -> anyhow::Result<()> {
+    let is_special = file.metadata().is_ok_and(|metadata| !metadata.is_file());
+    ensure!(!is_special, "{} must be a regular file, as it is read again for each try", file.display());
+    Ok(())
 }
 
 /// For an allocation that ended before its token arrived.

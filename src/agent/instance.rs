@@ -20,8 +20,7 @@ use super::{
 use crate::{
     client::Client,
     files,
-    model::{AllocationState, Digest, Name, Secret},
-    wire::code,
+    model::{AllocationState, Digest, EndReason, Name, Secret},
 };
 
 const SYSTEM_STATE_DIR: &str = if cfg!(target_os = "macos") { "/var/db/sibroker" } else { "/var/lib/sibroker" };
@@ -141,7 +140,7 @@ impl<'a> Instance<'a> {
         if next.claims.is_empty() {
             self.state_dir.remove(&[&file])?;
         } else {
-            self.state_dir.replace(&file, json.as_bytes(), 0o600, None)?;
+            self.state_dir.replace(&file, json.as_bytes(), 0o600, (None, None))?;
         }
         self.state = next;
         Ok(())
@@ -157,10 +156,12 @@ impl<'a> Instance<'a> {
         if are_stale { self.location.remove_files() } else { Ok(()) }
     }
 
+    pub fn edit(&mut self, id: &Name, change: impl Fn(&mut Claim)) -> Result<()> {
+        self.update(|claims| claims.iter_mut().filter(|claim| claim.id == *id).for_each(change))
+    }
+
     pub fn set_release(&mut self, id: &Name, release: Option<Release>) -> Result<()> {
-        self.update(|claims| {
-            claims.iter_mut().filter(|claim| claim.id == *id).for_each(|claim| claim.release = release)
-        })
+        self.edit(id, |claim| claim.release = release)
     }
 
     pub fn intend_release(&mut self, which: impl Fn(&Claim) -> bool) -> Result<()> {
@@ -172,24 +173,28 @@ impl<'a> Instance<'a> {
     }
 
     /// Tells a broker of every release that is due. One that a broker refuses does not keep the others waiting.
-    pub async fn deliver_releases(&mut self, client: &Client, round_limit: Duration) -> Result<(), Fault> {
+    /// Returns the allocation whose token was in use, if it turns out to have been revoked.
+    pub async fn deliver_releases(&mut self, client: &Client, round_limit: Duration) -> Result<Option<Name>, Fault> {
         let due: Vec<Claim> = self.state.claims.iter().filter(|claim| claim.release.is_some()).cloned().collect();
-        let mut outcome = Ok(());
+        let mut outcome = Ok(None);
         for claim in due {
             match self.deliver_release(&claim, client, round_limit).await {
-                Err(Fault::Final(failure)) => outcome = Err(Fault::Final(failure)),
-                delivered => delivered?,
+                Ok(Some(EndReason::Revoked)) if claim.token.is_some() => outcome = outcome.and(Ok(Some(claim.id))),
+                Ok(_) => {}
+                Err(refusal @ Fault::Final(_)) => outcome = Err(refusal),
+                Err(fault) => return Err(fault),
             }
         }
         outcome
     }
 
+    /// Returns how the allocation ended, if it ever existed.
     pub async fn deliver_release(
         &mut self,
         claim: &Claim,
         client: &Client,
         round_limit: Duration,
-    ) -> Result<(), Fault> {
+    ) -> Result<Option<EndReason>, Fault> {
         let calls = client.with_lease_key(&claim.lease_key, None).within(round_limit);
         // A DELETE sent to a broker that hangs would wait in its socket and land when it wakes, perhaps after we have
         // taken the token up again. So a harmless read goes first, and the release stays ours to cancel if that fails.
@@ -201,16 +206,20 @@ impl<'a> Instance<'a> {
             }
             read => read,
         };
-        match outcome {
-            Err(error) if !error.has_code(code::NOT_FOUND) && !error.has_code(code::ALLOCATION_ENDED) => {
-                return Err(error.into());
+        let end_reason = match outcome {
+            Ok(allocation) => allocation.end_reason,
+            Err(error) if error.is_unknown_allocation() && claim.may_yet_appear() => {
+                self.set_release(&claim.id, Some(Release::Sent))?;
+                return Err(Fault::passing(anyhow!("a broker may still be working on the request for {}", claim.id)));
             }
-            _ => {}
-        }
+            Err(error) if error.is_unknown_allocation() => None,
+            Err(error) => Some(error.end_reason().ok_or(error)?),
+        };
         if claim.token.is_some() {
-            self.location.remove_files()?;
+            self.location.remove_files().unwrap_or_else(note);
         }
-        Ok(self.forget(&claim.id)?)
+        self.forget(&claim.id)?;
+        Ok(end_reason)
     }
 }
 

@@ -67,8 +67,11 @@ pub async fn run(
             return Err(failure);
         }
     };
-    holder.release_on_exit().await;
-    outcome
+    match (holder.release_on_exit().await, outcome) {
+        // It probably died of its dead token before a renewal told us. Its own code would have it restarted.
+        (Some(revoked), Ok(code)) if code != ExitCode::SUCCESS => Err(Failure::revoked(&revoked)),
+        (_, outcome) => outcome,
+    }
 }
 
 /// Gets a token and writes the files.
@@ -81,7 +84,7 @@ pub async fn fetch(
     let environment = Environment::for_env_file(token, Location::of(place)?).map_err(Failure::Usage)?;
     let mut holder = Holder::new(token, lease, &environment, connection)?;
     match holder.acquire(place.timeout.0).await {
-        Ok(held) if held.is_confirmed => holder.release_leftovers().await,
+        Ok(held) if held.is_confirmed => drop(holder.release_leftovers().await),
         Ok(_) => {}
         Err(failure) => {
             holder.clean_up_after(&failure).await;
@@ -114,6 +117,7 @@ pub async fn release(place: &InstanceOptions, connection: &Connection) -> Result
     let (location, client) = (Location::of(place)?, connection.client().map_err(Failure::Usage)?);
     let mut instance = Instance::lock(&location)?;
     if instance.state().claims.is_empty() {
+        directory::Directory::open(&location.secrets_dir).map_err(Failure::Usage)?;
         // With a token there, success would hide a wrong --state-dir and leave that token alive.
         if location.token_on_disk().is_some() {
             return Err(location.nothing_held());
@@ -122,7 +126,7 @@ pub async fn release(place: &InstanceOptions, connection: &Connection) -> Result
         return Ok(ExitCode::SUCCESS);
     }
     instance.intend_release(|_| true)?;
-    instance.remove_stale_files()?;
+    instance.remove_stale_files().unwrap_or_else(note);
     let mut retries = Retries::new(place.timeout.0);
     while let Err(fault) = instance.deliver_releases(&client, retries.round_limit()).await {
         retries.wait_after(fault).await?;

@@ -29,6 +29,11 @@ impl LocalAgent {
         self.ask(token, ONE_ANSWER).await
     }
 
+    /// By a consistent read, as a server that is restarting denies live tokens in a stale one.
+    pub async fn is_sure_it_is_gone(&self, token: &Secret) -> bool {
+        matches!(self.client.with_token(token).within(ONE_ANSWER).token_self().await, Err(consul::Error::NotFound))
+    }
+
     /// A node in such a cluster has no token to ask a broker with.
     pub async fn has_acls_disabled(&self) -> bool {
         let answer = self.client.without_token().within(ONE_ANSWER).token_self_stale().await;

@@ -16,9 +16,7 @@ use super::{
 };
 use crate::{
     client::{self, Client},
-    consul,
     model::{EndReason, Lease, Secret, TokenState},
-    wire::code,
 };
 
 const LONGEST_INTERVAL: Duration = Duration::from_secs(300);
@@ -48,7 +46,7 @@ pub async fn renew(client: &Client, claim: &Claim, round_limit: Duration) -> Res
         Err(error) => match error.end_reason() {
             Some(EndReason::Revoked) => Ok(Standing::Revoked),
             Some(reason) => Ok(Standing::Lost(format!("the allocation {id} has ended ({reason})"))),
-            None if error.has_code(code::NOT_FOUND) => {
+            None if error.is_unknown_allocation() => {
                 Ok(Standing::Lost(format!("the broker does not know the allocation {id}")))
             }
             None => Err(error),
@@ -84,12 +82,13 @@ pub async fn keep(
         // Up to one interval has already passed in the preflight.
         due += interval(lease) / 2;
     }
-    let mut failures = 0u32;
+    let (mut failures, mut shortest) = (0u32, lease);
     loop {
         sleep_until(due).await;
-        let interval = interval(lease);
-        due = Instant::now() + interval;
-        match pass(holder, lease, interval, &tokens).await {
+        let started = Instant::now();
+        let verdict = pass(holder, lease, &mut shortest, &tokens).await;
+        due = started + interval(shortest);
+        match verdict {
             Ok(Verdict::Stop(failure)) => return failure,
             Ok(Verdict::Carry) if std::mem::take(&mut failures) > 0 => note("renewal works again"),
             Ok(Verdict::Carry) => {}
@@ -110,22 +109,27 @@ enum Verdict {
     Stop(Failure),
 }
 
+/// `shortest` sets the pace: our lease, or the one on record while that is shorter.
 async fn pass(
     holder: &mut Holder<'_>,
     lease: Lease,
-    round_limit: Duration,
+    shortest: &mut Lease,
     tokens: &watch::Sender<Option<Secret>>,
 ) -> Result<Verdict, Fault> {
+    let round_limit = interval(*shortest);
     // There is none when the last pass saw it end, and did not get as far as a new token.
     if let Some(claim) = holder.instance.state().in_use().cloned() {
         match renew(&holder.client, &claim, round_limit).await? {
             Standing::Good(recorded) if recorded.is_some_and(|recorded| recorded.to_string() == lease.to_string()) => {
+                *shortest = lease;
                 // What cannot be delivered now stays on record, and is reported at exit.
                 let _ = holder.instance.deliver_releases(&holder.client, round_limit).await;
                 return Ok(Verdict::Carry);
             }
             // The token came from the disk, so our lease has yet to be asked for.
-            Standing::Good(_) => {}
+            Standing::Good(recorded) => {
+                *shortest = recorded.filter(|old| old.duration() < lease.duration()).unwrap_or(lease)
+            }
             Standing::Lost(why) => note(format_args!("{why}; asking for a new token")),
             Standing::Revoked => {
                 holder.instance.forget(&claim.id).unwrap_or_else(note);
@@ -157,17 +161,18 @@ async fn replace(
         Err(fault) => return Err(fault),
     };
     holder.preflight(&issued).await?;
-    holder.adopt(&issued)?;
+    holder.environment.install(Some(&issued.secret))?;
     if current.as_ref() != Some(&issued.secret) {
         note("the token has been replaced");
-        tokens.send_replace(Some(issued.secret));
+        tokens.send_replace(Some(issued.secret.clone()));
     }
+    holder.adopt(&issued)?;
     Ok(Verdict::Carry)
 }
 
 async fn is_gone(holder: &Holder<'_>, token: Option<&Secret>) -> bool {
     let Some(token) = token else { return true };
-    holder.agent.knows(token).await == Err(consul::Error::NotFound)
+    holder.agent.is_sure_it_is_gone(token).await
 }
 
 #[cfg(test)]

@@ -45,15 +45,16 @@ impl Connection {
 
     /// The caller's Consul token, read afresh. Having none is an error.
     pub fn token(&self) -> Result<Secret> {
-        self.optional_token()?.context("no Consul token: set SIBROKER_TOKEN or SIBROKER_TOKEN_FILE")
-    }
-
-    pub fn optional_token(&self) -> Result<Option<Secret>> {
-        if let Some(path) = given(&self.token_file) {
-            return files::read_credential(&path).map(Some);
+        if let Some(path) = self.token_file() {
+            return files::read_credential(&path);
         }
         let text = std::env::var_os("SIBROKER_TOKEN").unwrap_or_default();
-        files::parse_credential(&text.to_string_lossy(), "SIBROKER_TOKEN")
+        files::parse_credential(&text.to_string_lossy(), "SIBROKER_TOKEN")?
+            .context("no Consul token: set SIBROKER_TOKEN or SIBROKER_TOKEN_FILE")
+    }
+
+    pub fn token_file(&self) -> Option<PathBuf> {
+        given(&self.token_file)
     }
 }
 

@@ -10,7 +10,7 @@ use time::{OffsetDateTime, format_description::well_known::Rfc2822};
 
 use crate::{
     model::{EndReason, printable},
-    wire::Problem,
+    wire::{Problem, code},
 };
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -36,9 +36,14 @@ impl Error {
         }
     }
 
-    /// Whether a broker answered with this one of [`crate::wire::code`].
+    /// Whether a broker answered with this one of [`code`].
     pub fn has_code(&self, code: &str) -> bool {
         self.problem().is_some_and(|problem| problem.code == code)
+    }
+
+    /// A route that the broker lacks, as under a wrong path in its address, has the same code and says nothing of it.
+    pub fn is_unknown_allocation(&self) -> bool {
+        self.problem().is_some_and(|problem| problem.code == code::NOT_FOUND && !problem.unknown_route)
     }
 
     pub fn end_reason(&self) -> Option<EndReason> {

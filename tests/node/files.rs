@@ -83,8 +83,8 @@ async fn the_user_gets_its_groups_and_its_files_whatever_the_umask() {
         fs::set_permissions(&directory, Permissions::from_mode(0o700)).unwrap();
     }
     machine.expect(0, &format!("fetch --user {}:{}", user.uid, nix::unistd::getegid())).await;
-    for name in ["si_token", "consul.env"] {
-        assert_eq!(mode_and_owner(&machine.secret_file(name)), (0o440, user.uid.as_raw()));
+    for (name, owner) in [("si_token", user.uid), ("consul.env", Uid::effective())] {
+        assert_eq!(mode_and_owner(&machine.secret_file(name)), (0o440, owner.as_raw()));
     }
     stack.holds_only(&machine.token()).await;
 }
@@ -112,13 +112,15 @@ async fn an_ordinary_user_keeps_its_state_in_its_home() {
 
 #[tokio::test]
 async fn a_secrets_directory_that_others_could_have_linked_elsewhere_is_refused() {
-    let (_stack, _broker, machine) = granted().await;
+    let (stack, _broker, machine) = granted().await;
     machine.expect(0, "fetch --secrets-dir neighbour").await;
-    fs::create_dir(machine.scratch.join("run")).unwrap();
+    machine.expect(0, "fetch").await;
+    fs::remove_dir_all(machine.scratch.join("run/web")).unwrap();
     fs::set_permissions(machine.scratch.join("run"), Permissions::from_mode(0o777)).unwrap();
     symlink("../neighbour", machine.scratch.join("run/web")).unwrap();
-    for line in ["fetch", "release"] {
-        assert_names(&machine.expect(2, line).await, "symbolic link");
+    // The link must not keep the instance's own token from being released.
+    for (line, code) in [("fetch", 2), ("release", 0), ("release", 2)] {
+        assert_names(&machine.expect(code, line).await, "symbolic link");
     }
-    machine.expect(0, "renew --secrets-dir neighbour").await;
+    stack.holds_only(&fs::read_to_string(machine.scratch.join("neighbour/si_token")).unwrap()).await;
 }

@@ -17,12 +17,16 @@ async fn fetch_renew_and_release_can_each_be_repeated() {
 
     machine.expect(0, "fetch --lease 1h --secrets-dir ./run//web/").await;
     assert_eq!((machine.token(), machine.id()), (token.clone(), id.clone()));
+
+    assert_names(&machine.expect(0, "fetch").await, "keeps its lease of 1h");
     let before = stack.allocation(&broker, &id).await;
     assert_eq!(before["lease"], "1h");
 
     machine.unset("SIBROKER_TOKEN").expect(0, "renew").await;
     assert_ne!(stack.allocation(&broker, &id).await["expires_at"], before["expires_at"]);
     assert_names(&machine.expect(2, "release --state-dir elsewhere").await, "--state-dir");
+    assert_names(&machine.expect(77, &format!("release --addr {}/v1", broker.url)).await, "route");
+    assert_eq!(machine.token(), token);
     for _ in 0..2 {
         machine.expect(0, "release").await;
     }
@@ -131,6 +135,7 @@ async fn wrong_usage_is_named_before_a_token_is_asked_for() {
         ("--jwt-file empty", "--auth-method"),
         ("--jwt-file two --auth-method m", "two must hold one token"),
         ("--token-file empty", "empty is empty"),
+        ("--token-file /dev/null", "regular file"),
         ("--token-file absent", "cannot read absent"),
         ("--cacert two", "two holds no PEM certificate"),
         ("--addr ftp://me:hunter2@broker", "SIBROKER_ADDR"),

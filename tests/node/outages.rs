@@ -130,6 +130,22 @@ async fn a_lost_answer_and_a_crash_cost_no_second_token() {
 }
 
 #[tokio::test]
+async fn release_waits_for_a_request_that_is_still_on_its_way() {
+    let (stack, broker, machine) = granted().await;
+    let proxy = ConsulProxy::start(&broker.url);
+    let slow = proxy.on(method("PUT"), Fault::HoldRequest);
+    let mut fetch = machine.spawn(&mut machine.command(&format!("fetch --addr {}", proxy.url())));
+    slow.hit(1).await;
+    fetch.0.kill();
+    let (id, mut release) = (machine.id(), machine.spawn(&mut machine.command("release")));
+    release.says("still be working").await;
+    slow.finish().await;
+    release.exits(0).await;
+    assert_eq!(stack.allocation(&broker, &id).await["state"], "ended");
+    stack.consul.wait_until_clean().await;
+}
+
+#[tokio::test]
 async fn a_call_passes_over_dead_frozen_and_foreign_addresses() {
     let (stack, broker, mut machine) = granted().await;
     let (dead, frozen, foreign) =

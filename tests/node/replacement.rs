@@ -61,6 +61,16 @@ async fn a_revocation_stops_even_a_stubborn_child_and_bans_nobody() {
 }
 
 #[tokio::test]
+async fn a_child_that_dies_of_a_revocation_before_we_hear_of_it_is_reported_as_revoked() {
+    let (stack, broker, machine) = granted().await;
+    let mut run = machine.run("", "echo up >> events; until [ -e die ]; do sleep 0.1; done; exit 1");
+    machine.saw("up").await;
+    stack.revoke(&broker, &machine.id()).await;
+    machine.scratch.write("die", "").unwrap();
+    assert_names(&run.exits(77).await, "revoked");
+}
+
+#[tokio::test]
 async fn the_child_is_disturbed_only_once_the_agent_knows_the_new_token() {
     let (stack, broker, mut machine) = granted().await;
     let (brokers, agent) = (ConsulProxy::start(&broker.url), ConsulProxy::start(stack.consul.url()));

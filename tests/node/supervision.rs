@@ -96,16 +96,19 @@ async fn twenty_restarts_and_kills_leave_one_token_and_no_stray_child() {
 }
 
 #[tokio::test]
-async fn a_killed_wrapper_takes_a_child_of_another_user_with_it() {
+async fn neither_a_stop_nor_a_kill_leaves_a_grandchild_of_another_user() {
     let (_stack, _broker, machine) = granted().await;
     let us = nix::unistd::Uid::effective();
     let user = if us.is_root() { "nobody".into() } else { us.to_string() };
-    let mut run = machine.run(&format!("--user {user}"), "trap '' TERM; echo $$ is up; exec sleep 600");
-    run.says(" is up").await;
-    let child = Start { pid: run.0.log().split(' ').next().unwrap().into(), token: machine.token() };
-    assert!(child.is_running());
-    run.0.kill();
-    eventually("the child is gone", async || !child.is_running()).await;
+    for signal in [Signal::TERM, Signal::KILL] {
+        let mut run = machine.run(&format!("--user {user}"), "sleep 600 & sleep 0.5; echo $! is up; wait");
+        run.says(" is up").await;
+        let grandchild = Start { pid: run.0.log().split(' ').next().unwrap().into(), token: machine.token() };
+        assert!(grandchild.is_running());
+        run.0.signal(signal);
+        eventually("the grandchild is gone", async || !grandchild.is_running()).await;
+        run.0.wait().await.unwrap();
+    }
 }
 
 #[tokio::test]
