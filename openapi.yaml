@@ -139,6 +139,19 @@ paths:
       summary: Log out, as with Consul
       description: The token to end goes in the header. It must come from the login route.
       operationId: logout
+      parameters:
+      - name: ns
+        in: query
+        description: Ignored.
+        required: false
+        schema:
+          $ref: '#/components/schemas/Name'
+      - name: partition
+        in: query
+        description: Ignored.
+        required: false
+        schema:
+          $ref: '#/components/schemas/Name'
       responses:
         '200':
           description: Its ending is durable. Also on a repeat.
