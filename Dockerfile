@@ -6,7 +6,9 @@ FROM ${BUILD_IMAGE} AS dependencies
 ARG PROFILE=release
 WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
-RUN mkdir src && touch src/lib.rs && cargo build --locked --lib --profile "$PROFILE"
+# Cargo wants a file for each target that the manifest names.
+RUN mkdir -p src benches/broker && touch src/lib.rs benches/broker/main.rs \
+    && cargo build --locked --lib --profile "$PROFILE"
 
 FROM dependencies AS build
 ARG PROFILE=release

@@ -1008,6 +1008,46 @@ paths:
             application/json:
               schema:
                 $ref: '#/components/schemas/Status'
+              example:
+                backlog:
+                  oldest_seconds: 0.0
+                  tokens: 0
+                clusters:
+                - backlog:
+                    oldest_seconds: 0.0
+                    tokens: 0
+                  datacenter: dc1
+                  error: null
+                  health: up
+                  name: default
+                  orphans: 0
+                  reconciled_at: 2026-03-01T09:30:00Z
+                deployment: 7d0c5a52-9b1e-4c63-8f27-3e6a1d94b0c8
+                expiry_held: false
+                keys:
+                - current: true
+                  fingerprint: 5f3a9c0e71d2b846
+                  live_tokens: 12
+                  loaded: true
+                loops:
+                - cluster: default
+                  done: 0
+                  error: null
+                  last_pass_at: 2026-03-01T09:30:00Z
+                  name: revoke
+                  seconds: 0.001
+                replicas:
+                - host: broker-1
+                  id: c41f7e08-52ad-4b39-a6d1-90e3b7f25c64
+                  started_at: 2026-03-01T09:30:00Z
+                  version: 0.1.0
+                tokens:
+                  active: 12
+                  missing: 0
+                  pending: 0
+                  revoked: 3
+                  revoking: 0
+                version: 0.1.0
         '400':
           $ref: '#/components/responses/Error400'
         '401':

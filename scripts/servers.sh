@@ -13,6 +13,17 @@ cannot_get() {
   exit 1
 }
 
+# install_line PACKAGE: for this machine's package manager.
+install_line() {
+  if have apt-get; then
+    echo "sudo apt-get install $1"
+  elif have dnf; then
+    echo "sudo dnf install $1"
+  else
+    echo "brew install ${1/#faketime/libfaketime}"
+  fi
+}
+
 # apt_install PACKAGE...: fails where there is no apt, or no way to be root without a prompt.
 apt_install() {
   have apt-get || return 1
@@ -51,9 +62,15 @@ consul_from_debian() (
 )
 
 need_consul() {
-  have consul || consul_from_debian || {
-    conda_get consul-1.7 consul=1.7.3 && ln -sf "$SIBROKER_CACHE/consul-1.7/bin/consul" "$SIBROKER_CACHE/bin/consul"
-  } || cannot_get Consul "brew install hashicorp/tap/consul"
+  have consul || consul_from_debian && return
+  if conda_get consul-1.7 consul=1.7.3; then
+    echo "Using Consul 1.7.3, which has no JWT login. To test that, put a newer consul on PATH." >&2
+    ln -sf "$SIBROKER_CACHE/consul-1.7/bin/consul" "$SIBROKER_CACHE/bin/consul"
+  elif have apt-get || have dnf; then
+    cannot_get Consul "$(install_line consul)   # from HashiCorp's repository: https://developer.hashicorp.com/consul/install"
+  else
+    cannot_get Consul "$(install_line hashicorp/tap/consul)"
+  fi
 }
 
 need_postgres() {
@@ -62,9 +79,11 @@ need_postgres() {
   if conda_get postgres postgresql; then
     export PATH="$PATH:$SIBROKER_CACHE/postgres/bin"
   elif have apt-get; then
-    cannot_get Postgres "sudo apt-get install postgresql"
+    cannot_get Postgres "$(install_line postgresql)"
+  elif have dnf; then
+    cannot_get Postgres "$(install_line postgresql-server)"
   else
-    cannot_get Postgres "brew install postgresql@17 && brew link postgresql@17"
+    cannot_get Postgres "$(install_line postgresql@17) && brew link postgresql@17"
   fi
 }
 
@@ -74,7 +93,7 @@ need_cargo() {
 
 # need_debian PROGRAM PACKAGE
 need_debian() {
-  have "$1" || apt_install "$2" || cannot_get "$1" "sudo apt-get install $2"
+  have "$1" || apt_install "$2" || cannot_get "$1" "$(install_line "$2")"
 }
 
 # need_conda PROGRAM: for programs that conda-forge packages under their own name.

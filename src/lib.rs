@@ -9,6 +9,7 @@ mod cli;
 mod client;
 mod consul;
 mod dev;
+mod exit;
 mod files;
 mod jobs;
 mod metrics;

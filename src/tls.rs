@@ -1,6 +1,7 @@
-//! TLS settings from PEM files, for our listener and for every HTTP client.
+//! TLS settings from PEM files, for our listener, and what all our HTTP clients share.
 
 use std::{
+    error::Error as _,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -19,6 +20,15 @@ use rustls::{
 };
 
 use crate::files;
+
+/// Why a request got no answer, without the URL that the outer errors repeat.
+pub fn transport_cause(error: &reqwest::Error) -> String {
+    if error.is_timeout() {
+        return "no answer in time".into();
+    }
+    let cause = std::iter::successors(error.source(), |cause| (*cause).source()).last();
+    cause.map_or_else(|| "the request failed".into(), ToString::to_string)
+}
 
 #[derive(Debug, Clone, Default)]
 pub struct ClientTls {

@@ -13,7 +13,7 @@ mod stress;
 mod support;
 mod vault;
 
-const SECTIONS: [&str; 6] = ["speed", "growth", "reconcile", "backlog", "overload", "churn"];
+const SECTIONS: [&str; 7] = ["speed", "growth", "reconcile", "backlog", "overload", "flood", "churn"];
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
@@ -27,6 +27,7 @@ async fn main() {
             "reconcile" => growth::reconcile().await,
             "backlog" => stress::backlog().await,
             "overload" => stress::overload().await,
+            "flood" => stress::flood().await,
             _ => stress::churn().await,
         }
     }

@@ -101,6 +101,46 @@ pub async fn overload() {
     }
 }
 
+/// One good caller at the default limits, alone and beside bad JWTs that come at ten times `login_rate_limit`.
+pub async fn flood() {
+    const PER_SECOND: u32 = 1000;
+    const REQUESTS: usize = 400;
+    let rig = Rig::start().await;
+    Issuer::trusted_by(&rig.stack.consul).await;
+    let broker = rig.broker(rig.stack.setup().set("auth_methods", AUTH_METHOD)).await;
+    let login = json!({"AuthMethod": AUTH_METHOD, "BearerToken": Issuer::untrusted().service_jwt("web")});
+    let good_caller = async || {
+        let ids = new_ids(REQUESTS);
+        // Lets the burst fill, so that the caller does not wait for `rate_limit`.
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        load::latency(REQUESTS, |index| rig.issue(&broker, &ids[index], index)).await
+    };
+    let bad_callers = async || {
+        let mut schedule = tokio::time::interval(Duration::from_secs(1) / PER_SECOND);
+        loop {
+            schedule.tick().await;
+            tokio::spawn(broker.post("/v1/acl/login").json(login.clone()).try_send());
+        }
+    };
+
+    let mut samples = Samples::default();
+    for _ in 0..crate::rounds() {
+        samples.add("alone", good_caller().await);
+        tokio::select! {
+            millis = good_caller() => samples.add("flooded", millis),
+            () = bad_callers() => {}
+        }
+        let is_over = async || broker.post("/v1/acl/login").json(login.clone()).await.status == 401;
+        eventually("the logins' line is empty", is_over).await;
+    }
+    println!(
+        "Milliseconds for a token: {} alone, {} beside {PER_SECOND} bad JWTs a second. Ratio: {}.",
+        cell(samples.get("alone"), 2),
+        cell(samples.get("flooded"), 2),
+        cell(samples.ratio("flooded", "alone"), 2)
+    );
+}
+
 /// Issue, renew and release at the default limits, with retention short enough that purging runs all the while.
 pub async fn churn() {
     const CALLERS: usize = 16;

@@ -18,7 +18,7 @@ spec:
       automountServiceAccountToken: false
       # Service links would add variables such as SIBROKER_PORT, among the server's own.
       enableServiceLinks: false
-      # drain_delay (10 s), then the requests in flight (17 s at most), and some to spare.
+      # drain_delay (10 s), then the requests and the loops in flight (19 s at most), and some to spare.
       terminationGracePeriodSeconds: 40
       securityContext:
         runAsNonRoot: true

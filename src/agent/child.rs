@@ -3,7 +3,6 @@
 use std::{
     ffi::OsString,
     io::{self, IsTerminal},
-    os::unix::process::ExitStatusExt,
     process::{ExitCode, Stdio},
 };
 
@@ -11,8 +10,11 @@ use anyhow::Context;
 use rustix::process::{Pid, Signal};
 use tokio::process::Command;
 
-use super::{Failure, environment::Environment, failure::code_for_signal, note, user::User};
-use crate::model::{Secret, printable};
+use super::{Failure, environment::Environment, note, user::User};
+use crate::{
+    exit,
+    model::{Secret, printable},
+};
 
 pub struct Child {
     process: tokio::process::Child,
@@ -60,8 +62,7 @@ impl Child {
             // Usually the group is empty by now.
             let _ = rustix::process::kill_process_group(group, Signal::KILL);
         }
-        let own = status.code().and_then(|code| u8::try_from(code).ok());
-        Ok(own.or(status.signal().map(code_for_signal)).map_or(ExitCode::FAILURE, ExitCode::from))
+        Ok(exit::of(status))
     }
 }
 

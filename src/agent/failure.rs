@@ -6,7 +6,7 @@ use anyhow::anyhow;
 use rustix::process::Signal;
 
 use super::note;
-use crate::model::Name;
+use crate::{exit, model::Name};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -35,16 +35,14 @@ impl Failure {
         Self::Refused(anyhow!("an administrator revoked the allocation {id}"))
     }
 
-    /// 75 and 77 are `EX_TEMPFAIL` and `EX_NOPERM`; 126 and up are the shell's.
     fn code(&self) -> u8 {
         match self {
             Self::Local(_) => 1,
             Self::Usage(_) => 2,
-            Self::TryLater(_) => 75,
-            Self::Refused(_) | Self::AclDisabled => 77,
-            Self::CannotStart { cause, .. } if cause.kind() == std::io::ErrorKind::NotFound => 127,
-            Self::CannotStart { .. } => 126,
-            Self::Interrupted(signal) => code_for_signal(signal.as_raw()),
+            Self::TryLater(_) => exit::TRY_LATER,
+            Self::Refused(_) | Self::AclDisabled => exit::REFUSED,
+            Self::CannotStart { cause, .. } => exit::cannot_start(cause),
+            Self::Interrupted(signal) => exit::by_signal(signal.as_raw()),
         }
     }
 }
@@ -53,10 +51,6 @@ impl From<anyhow::Error> for Failure {
     fn from(error: anyhow::Error) -> Self {
         Self::Local(error)
     }
-}
-
-pub(super) fn code_for_signal(number: i32) -> u8 {
-    u8::try_from(128 + number).unwrap_or(u8::MAX)
 }
 
 /// Reports a failure, if there was one.

@@ -5,7 +5,7 @@ use std::{ffi::OsString, path::PathBuf, str::FromStr};
 use rustix::process::Signal;
 
 use super::signals;
-use crate::model::{Name, ServiceName, Span};
+use crate::model::{KIND_PREFIXES, Name, ServiceName, Span};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Instance")]
@@ -32,7 +32,7 @@ pub struct TokenOptions {
     #[arg(long)]
     pub(super) node: Option<Name>,
     /// What the task is
-    #[arg(long, default_value = "connect-native", value_parser = KINDS)]
+    #[arg(long, default_value = "connect-native", value_parser = KIND_PREFIXES)]
     pub(super) kind: String,
     /// The broker's name for the Consul cluster that the local agent belongs to [default: default]
     #[arg(long)]
@@ -69,8 +69,6 @@ pub struct TokenOptions {
     #[arg(long, help_heading = "Task")]
     pub(super) no_share_tls: bool,
 }
-
-const KINDS: [&str; 5] = ["connect-native", "connect-proxy", "connect-ingress", "connect-terminating", "connect-mesh"];
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Network {

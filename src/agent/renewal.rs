@@ -19,8 +19,6 @@ use crate::{
     model::{EndReason, Lease, Secret, TokenState},
 };
 
-const LONGEST_INTERVAL: Duration = Duration::from_secs(300);
-
 /// What a renewal says of the token that we hold.
 pub enum Standing {
     /// With the lease that the broker has on record.
@@ -66,7 +64,7 @@ pub async fn renew_blindly(client: &Client, claim: &Claim, lease: Option<Lease>)
 
 /// A quarter of the lease at most. The jitter only ever shortens it.
 fn interval(lease: Lease) -> Duration {
-    (lease.duration() / 4).min(LONGEST_INTERVAL).mul_f64(1.0 - fastrand::f64() / 4.0)
+    (lease.duration() / 4).min(Lease::MAX_RENEWAL_INTERVAL).mul_f64(1.0 - fastrand::f64() / 4.0)
 }
 
 /// Renews and replaces, sending each new token to `tokens`, until the child must stop. It may be dropped at any point.

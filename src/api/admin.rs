@@ -79,13 +79,19 @@ pub async fn list_audit(
     Query(query): Query<AuditQuery>,
 ) -> Reply<Page<AuditEvent>> {
     let AuditQuery { allocation, grant, newest_first, limit, after } = query;
+    if allocation.is_some() && grant.is_some() {
+        return Err(Refusal::invalid(
+            "grant",
+            "cannot be combined with allocation: it picks changes to the grant itself",
+        ));
+    }
     let filter = AuditFilter { allocation, grant, newest_first: newest_first.unwrap_or(false) };
     let page = broker.audit_list(&token, filter, cursor(after)?, page_size(limit)?).await?;
     Ok(axum::Json(view::page(page, view::audit_event)))
 }
 
 /// See how the deployment is doing
-#[utoipa::path(get, path = "/v1/status", tag = "admin", responses((status = 200, description = "The status.", body = Status)))]
+#[utoipa::path(get, path = "/v1/status", tag = "admin", responses((status = 200, description = "The status.", body = Status, example = json!(examples::status()))))]
 pub async fn status(State(broker): State<Shared>, Credential(token): Credential, _: NoQuery) -> Reply<Status> {
     Ok(axum::Json(view::status(&broker, broker.status(&token).await?)))
 }

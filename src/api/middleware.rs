@@ -13,12 +13,11 @@ use axum::{
 
 use super::{Shared, problem::Refusal};
 use crate::{
-    broker::{Error, REQUEST_BUDGET},
+    broker::{Error, REQUEST_BUDGET, SWEEP_BUDGET},
     model::Name,
 };
 
 const REQUEST_ID_HEADER: &str = "x-request-id";
-const DEADLINE: Duration = REQUEST_BUDGET.saturating_add(Duration::from_secs(1));
 
 /// Set on a response by a handler, to name the allocation or grant in the log.
 #[derive(Clone)]
@@ -31,12 +30,14 @@ pub async fn around(State(broker): State<Shared>, request: Request, next: Next) 
     let given_id = request.headers().get(REQUEST_ID_HEADER).and_then(|id| id.to_str().ok()?.parse::<Name>().ok());
     let request_id = given_id.map_or_else(|| format!("{:016x}", fastrand::u64(..)), |id| id.to_string());
 
-    let mut response = tokio::time::timeout(DEADLINE, next.run(request)).await.unwrap_or_else(|_| {
-        Refusal::from(Error::Unavailable(
-            "the request took too long, and may yet take effect; it is safe to repeat".into(),
-        ))
-        .into_response()
-    });
+    let budget = if matches!(route, "/v1/reconcile" | "/v1/revocations") { SWEEP_BUDGET } else { REQUEST_BUDGET };
+    let mut response =
+        tokio::time::timeout(budget + Duration::from_secs(1), next.run(request)).await.unwrap_or_else(|_| {
+            Refusal::from(Error::Unavailable(
+                "the request took too long, and may yet take effect; it is safe to repeat".into(),
+            ))
+            .into_response()
+        });
 
     let (status, took) = (response.status(), started.elapsed());
     let millis = took.as_micros() as f64 / 1000.0;

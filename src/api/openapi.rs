@@ -206,6 +206,22 @@ pub mod examples {
         })
     }
 
+    pub fn status() -> Value {
+        let backlog = json!({"tokens": 0, "oldest_seconds": 0.0});
+        json!({
+            "deployment": "7d0c5a52-9b1e-4c63-8f27-3e6a1d94b0c8", "version": "0.1.0",
+            "tokens": {"pending": 0, "active": 12, "missing": 0, "revoking": 0, "revoked": 3},
+            "expiry_held": false, "backlog": backlog,
+            "replicas": [{"id": "c41f7e08-52ad-4b39-a6d1-90e3b7f25c64", "host": "broker-1", "version": "0.1.0", "started_at": AT}],
+            "clusters": [{
+                "name": "default", "health": "up", "error": null, "datacenter": "dc1", "backlog": backlog, "orphans": 0,
+                "reconciled_at": AT,
+            }],
+            "keys": [{"fingerprint": "5f3a9c0e71d2b846", "live_tokens": 12, "loaded": true, "current": true}],
+            "loops": [{"name": "revoke", "cluster": "default", "last_pass_at": AT, "seconds": 0.001, "done": 0, "error": null}],
+        })
+    }
+
     pub fn page(item: Value) -> Value {
         json!({ "items": [item], "next": null })
     }
@@ -233,6 +249,7 @@ mod tests {
         }
         round_trip::<wire::IssuedAllocation>(examples::issued());
         round_trip::<wire::Page<wire::Allocation>>(examples::page(examples::ended()));
+        round_trip::<wire::Status>(examples::status());
         round_trip::<wire::Grant>(examples::grant());
         round_trip::<wire::AuditEvent>(examples::audit_event());
     }

@@ -247,6 +247,15 @@ impl Round<'_> {
         let session = cluster.session().await?;
         if let Some(row) = allocation.token_for(&task.name) {
             let derived = row.derivation.and_then(|(key, salt)| Some(self.keys.get(key)?.token_secret(row.id, salt)));
+            let kept = |secret, in_consul| Slot {
+                task,
+                grant,
+                cluster,
+                session: session.clone(),
+                row: row.clone(),
+                secret,
+                in_consul,
+            };
             match row.state {
                 // Only the identical token may be sent again: the same secret, on the same terms, to the same place.
                 TokenState::Pending => {
@@ -254,15 +263,7 @@ impl Round<'_> {
                         && row.global == grant.is_some_and(|grant| grant.terms.global)
                         && grant.is_none_or(|grant| grant.updated_at <= row.created_at);
                     if derived.is_some() && same_terms && row.datacenter == session.datacenter() {
-                        return Ok(Slot {
-                            task,
-                            grant,
-                            cluster,
-                            session,
-                            row: row.clone(),
-                            secret: derived,
-                            in_consul: false,
-                        });
+                        return Ok(kept(derived, false));
                     }
                 }
                 TokenState::Active | TokenState::Missing => {
@@ -276,15 +277,7 @@ impl Round<'_> {
                         if row.state == TokenState::Missing {
                             self.broker.store.token_mark_recovered(&[row.id]).await?;
                         }
-                        return Ok(Slot {
-                            task,
-                            grant,
-                            cluster,
-                            session,
-                            row: row.clone(),
-                            secret: Some(secret),
-                            in_consul: true,
-                        });
+                        return Ok(kept(Some(secret), true));
                     }
                 }
                 TokenState::Revoking | TokenState::Revoked => {}

@@ -11,6 +11,7 @@ mod issue;
 mod judge;
 mod login_route;
 mod mint;
+mod probes;
 mod reconcile;
 mod session;
 
@@ -51,6 +52,8 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 /// How long a request may take to do its work. The API answers a little later, whatever happens.
 pub const REQUEST_BUDGET: Duration = Duration::from_secs(13);
+/// The same for an administrator's reconcile or bulk revoke, which may go through every token.
+pub const SWEEP_BUDGET: Duration = Duration::from_secs(9 * 60);
 
 pub struct Broker {
     pub settings: Settings,

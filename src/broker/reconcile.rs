@@ -13,7 +13,7 @@ use futures::future::join_all;
 use time::OffsetDateTime;
 use uuid::Uuid;
 
-use super::{Broker, Cluster, Error, Health, REQUEST_BUDGET, Result, Session, access::Intent, session::Listed};
+use super::{Broker, Cluster, Error, Health, Result, SWEEP_BUDGET, Session, access::Intent, session::Listed};
 use crate::{
     consul,
     model::{Mark, Name, Scope, Secret, TokenState},
@@ -82,7 +82,8 @@ impl Broker {
     }
 
     async fn reconcile_all(&self, actor: &str, delete_orphans: usize) -> Result<Reconciled> {
-        let give_up_at = Instant::now() + REQUEST_BUDGET;
+        // Half for the pass that is running, and half for ours.
+        let give_up_at = Instant::now() + SWEEP_BUDGET / 2;
         let passes = self.clusters.values().map(async |cluster| {
             if *cluster.health() != Health::Up {
                 cluster.probe().await?;
@@ -91,7 +92,8 @@ impl Broker {
                 if let Some(found) = self.reconcile_if_due(cluster, Duration::ZERO, delete_orphans).await? {
                     return Ok(found);
                 }
-                tokio::time::sleep(Duration::from_millis(50)).await;
+                self.check_not_draining()?;
+                tokio::time::sleep(Duration::from_millis(100)).await;
             }
             Err(Error::Unavailable(format!("another pass over cluster {} is still running; try again", cluster.name)))
         });

@@ -1,7 +1,6 @@
 use std::{
     ffi::{OsStr, OsString},
     io::{self, IsTerminal, Write},
-    os::unix::process::ExitStatusExt,
     process::{Command, ExitCode},
 };
 
@@ -9,7 +8,7 @@ use anyhow::Result;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::signal::unix::{self, SignalKind};
 
-use crate::dev::Sandbox;
+use crate::{dev::Sandbox, exit};
 
 /// Try it out: a private Postgres, Consul and broker on loopback, all gone afterwards
 ///
@@ -33,7 +32,7 @@ impl Args {
         };
         let mut sandbox = tokio::select! {
             sandbox = start => sandbox?,
-            signal = stops.next() => return Ok(ended_by(signal.as_raw())),
+            signal = stops.next() => return Ok(exit::by_signal(signal.as_raw()).into()),
         };
         if let Some((program, arguments)) = self.command.split_first() {
             return run_inside(&sandbox, program, arguments, stops).await;
@@ -53,7 +52,7 @@ async fn run_inside(sandbox: &Sandbox, program: &OsStr, arguments: &[OsString], 
         Ok(child) => child,
         Err(error) => {
             writeln!(io::stderr(), "sibroker: cannot run {}: {error}", program.display())?;
-            return Ok(ExitCode::from(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }));
+            return Ok(exit::cannot_start(&error).into());
         }
     };
     let status = loop {
@@ -67,12 +66,7 @@ async fn run_inside(sandbox: &Sandbox, program: &OsStr, arguments: &[OsString], 
             kill_process(pid, signal).ok();
         }
     };
-    Ok(status.code().map_or_else(|| ended_by(status.signal().unwrap_or_default()), |code| ExitCode::from(code as u8)))
-}
-
-/// What a shell reports for a process that this signal ended.
-fn ended_by(signal: i32) -> ExitCode {
-    ExitCode::from(128 + signal as u8)
+    Ok(exit::of(status))
 }
 
 /// The signals that ask us to stop. They are caught so that we clean up first.

@@ -1,7 +1,8 @@
-use std::{io::Write, process::ExitCode};
+use std::process::ExitCode;
 
 use anyhow::Result;
 
+use super::output;
 use crate::model::Key;
 
 /// Print a new line for the server's key file
@@ -11,7 +12,7 @@ pub struct Args {}
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
-        writeln!(std::io::stdout(), "{}", Key::generate().expose())?;
+        output::print(format!("{}\n", Key::generate().expose()))?;
         Ok(ExitCode::SUCCESS)
     }
 }

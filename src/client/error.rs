@@ -1,6 +1,6 @@
 //! What a broker said, kept apart from what merely happened on the way to one.
 
-use std::{error::Error as _, time::Duration};
+use std::time::Duration;
 
 use reqwest::{
     StatusCode,
@@ -10,6 +10,7 @@ use time::{OffsetDateTime, format_description::well_known::Rfc2822};
 
 use crate::{
     model::{EndReason, printable},
+    tls::transport_cause,
     wire::{Problem, code},
 };
 
@@ -60,11 +61,7 @@ impl Error {
     }
 
     pub(super) fn from_transport(broker: &str, error: &reqwest::Error) -> Self {
-        if error.is_timeout() {
-            return Self::unreachable(broker, "no answer in time");
-        }
-        let cause = std::iter::successors(error.source(), |cause| (*cause).source()).last();
-        Self::unreachable(broker, &cause.map_or_else(|| "the request failed".into(), ToString::to_string))
+        Self::unreachable(broker, &transport_cause(error))
     }
 
     /// A foreign body is never quoted, as a proxy's page may repeat the request's headers.

@@ -14,8 +14,8 @@ use crate::{
     },
 };
 
-/// A pass lists every token in Consul, and may first wait for one that is running.
-const RECONCILE_PATIENCE: Duration = Duration::from_secs(600);
+/// For a call that may go through every token. A broker answers it within 10 minutes.
+const SWEEP_PATIENCE: Duration = Duration::from_secs(600);
 
 type Result<T> = std::result::Result<T, Error>;
 
@@ -67,11 +67,11 @@ impl Calls<'_> {
     }
 
     pub async fn revoke(&self, body: &RevocationRequest) -> Result<Revoked> {
-        self.round(Method::POST, "/v1/revocations", |request| request.json(body)).await
+        self.with_patience(SWEEP_PATIENCE).round(Method::POST, "/v1/revocations", |request| request.json(body)).await
     }
 
     pub async fn reconcile(&self, body: &ReconcileRequest) -> Result<Reconciled> {
-        self.with_patience(RECONCILE_PATIENCE).round(Method::POST, "/v1/reconcile", |request| request.json(body)).await
+        self.with_patience(SWEEP_PATIENCE).round(Method::POST, "/v1/reconcile", |request| request.json(body)).await
     }
 
     pub async fn audit_list(&self, query: &AuditQuery) -> Result<Page<AuditEvent>> {

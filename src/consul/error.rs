@@ -1,7 +1,5 @@
 //! Consul's errors are plain text, mostly with status 500, and differ by version. They are all read here.
 
-use std::error::Error as _;
-
 use crate::model::printable;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -101,11 +99,7 @@ impl Error {
     }
 
     pub(super) fn from_transport(error: reqwest::Error) -> Self {
-        if error.is_timeout() {
-            return Self::Unreachable("no answer in time".into());
-        }
-        let cause = std::iter::successors(error.source(), |cause| (*cause).source()).last();
-        Self::Unreachable(cause.map_or_else(|| "the request failed".into(), |cause| printable(&cause.to_string(), 300)))
+        Self::Unreachable(printable(&crate::tls::transport_cause(&error), 300))
     }
 
     /// Whether Consul said no before it wrote anything.

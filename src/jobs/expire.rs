@@ -1,16 +1,14 @@
 //! The time-outs: tokens that were never handed out, and leases that ran out while they could have been renewed.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use super::{Job, Pass};
 use crate::{
     broker::{Broker, Result},
+    model::Lease,
     store::{BATCH_SIZE, Cause, SYSTEM_ACTOR, Target},
 };
 
-/// Nodes renew every quarter of a lease and at least this often, so those that fall silent together become overdue
-/// over this long. Looking that far ahead sees the whole outage before its first lease is ended.
-const MAX_RENEWAL_INTERVAL: Duration = Duration::from_secs(5 * 60);
 /// This many silent owners never hold expiry by their number.
 const FEW_OWNERS: u64 = 20;
 /// Nor does one in this many.
@@ -43,7 +41,9 @@ impl Expire {
         let Some(overdue) = store.lease_overdue().await? else {
             return self.set_hold(false).await.map(|()| Vec::new());
         };
-        let silent = store.lease_silent_owners((overdue.longest_lease / 4).min(MAX_RENEWAL_INTERVAL)).await?;
+        // Nodes that fall silent together become overdue over one renewal interval. Looking that far ahead sees the
+        // whole outage before its first lease is ended.
+        let silent = store.lease_silent_owners((overdue.longest_lease / 4).min(Lease::MAX_RENEWAL_INTERVAL)).await?;
         let owners = store.lease_owners((silent * SMALL_SHARE).max(SMALLEST_FLEET)).await?;
         let held = must_hold(silent, owners, overdue.in_silence);
         self.set_hold(held).await?;

@@ -18,7 +18,7 @@ pub use scope::{DEFAULT_CLUSTER, Scope, default_cluster};
 pub use secret::{Digest, Secret, random_bytes, random_hex};
 pub use span::{Lease, Span};
 pub use state::{AllocationState, EndReason, TokenState};
-pub use task::{Kind, Login, Task, TaskShape};
+pub use task::{KIND_PREFIXES, Kind, Login, Task, TaskShape};
 
 /// Why a text is not a valid value. It states the rule and never repeats the text, which may be a misplaced secret.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

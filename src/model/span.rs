@@ -42,6 +42,9 @@ impl fmt::Display for Span {
 pub struct Lease(Duration);
 
 impl Lease {
+    /// A node renews at least this often, however long the lease. The server's hold rule counts on it.
+    pub const MAX_RENEWAL_INTERVAL: Duration = Duration::from_secs(5 * 60);
+
     pub fn duration(self) -> Duration {
         self.0
     }

@@ -65,8 +65,10 @@ word_enum!(
 );
 
 impl TokenState {
+    pub const LIVE: [Self; 3] = [Self::Pending, Self::Active, Self::Missing];
+
     pub fn is_live(self) -> bool {
-        matches!(self, Self::Pending | Self::Active | Self::Missing)
+        Self::LIVE.contains(&self)
     }
 }
 

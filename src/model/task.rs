@@ -5,7 +5,7 @@ use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};
 
 use super::{Invalid, Name, Scope, Secret, ServiceName, serde_as_text};
 
-const KIND_PREFIXES: [&str; 5] =
+pub const KIND_PREFIXES: [&str; 5] =
     ["connect-proxy", "connect-native", "connect-ingress", "connect-terminating", "connect-mesh"];
 
 /// `<prefix>:<service>`. The token's identity is the service, never its sidecar.

@@ -19,8 +19,6 @@ use super::{
 };
 use crate::model::{EndReason, Name, TokenState};
 
-const LIVE: [TokenState; 3] = [TokenState::Pending, TokenState::Active, TokenState::Missing];
-
 /// An allocation as it was judged. `created_at` tells it from a later one with the same ID.
 #[derive(Debug, Clone, FromRow)]
 pub struct Target {
@@ -105,7 +103,7 @@ impl Store {
              WHERE id = ANY(ARRAY(SELECT unnest(token_ids) FROM allocations WHERE id = ANY($1)))
                AND (state = ANY($2)) IS TRUE",
         );
-        let (tokens,) = self.db.one(query.bind(column(targets, |target| &target.id)).bind(LIVE)).await?;
+        let (tokens,) = self.db.one(query.bind(column(targets, |target| &target.id)).bind(TokenState::LIVE)).await?;
         Ok(Ended { allocations: targets.len() as u64, tokens: count(tokens) })
     }
 
@@ -204,7 +202,8 @@ async fn end(db: &Database, endings: &[Ending]) -> Result<Ended> {
         transaction.rows(query).await?;
         let token_ids: Vec<_> = rows.iter().flat_map(|row| &row.token_ids).copied().collect();
         let tokens =
-            queue_tokens(&mut transaction, &token_ids, &LIVE, &format!("token.{}", cause.reason()), actor).await?;
+            queue_tokens(&mut transaction, &token_ids, &TokenState::LIVE, &format!("token.{}", cause.reason()), actor)
+                .await?;
         ended += Ended { allocations: rows.len() as u64, tokens };
     }
     transaction.commit().await.map(|()| ended)

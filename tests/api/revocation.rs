@@ -64,20 +64,6 @@ async fn one_stuck_token_blocks_no_other_and_shows_in_status_and_metrics() {
 }
 
 #[tokio::test]
-async fn a_delete_counts_only_once_it_is_confirmed() {
-    let stack = Stack::start().await;
-    let (proxy, setup) = stack.proxied();
-    let broker = setup.start().await;
-    let issued = stack.issue(&broker, "a").await;
-    let lie = proxy.on(When::delete().times(1), Fault::answer(200, "true"));
-
-    broker.release("a", issued.lease_key()).await.expect(202);
-
-    stack.wait_until_revoked(&broker, issued.accessor()).await;
-    assert!(lie.hits() == 1 && !stack.consul.is_valid(issued.secret()).await);
-}
-
-#[tokio::test]
 async fn bulk_revocation_ends_what_matches_all_its_filters() {
     let (stack, broker) = Stack::with_broker().await;
     let caller = |node| policy::node(node) + &policy::operator("billing");

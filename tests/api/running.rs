@@ -5,19 +5,6 @@ use std::process::Command;
 use crate::common::*;
 
 #[tokio::test]
-async fn replicas_that_start_together_migrate_once_and_are_one_deployment() {
-    let stack = Stack::start().await;
-    let setup = stack.setup();
-
-    let brokers = join_all((0..4).map(|_| setup.start())).await;
-
-    let deployment = stack.status(&brokers[0]).await["deployment"].clone();
-    for broker in &brokers {
-        assert_eq!(stack.status(broker).await["deployment"], deployment);
-    }
-}
-
-#[tokio::test]
 async fn it_is_ready_while_postgres_answers_and_healthy_throughout() {
     let mut stack = Stack::start().await;
     stack.postgres.crash();

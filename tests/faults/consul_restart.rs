@@ -23,6 +23,7 @@ use crate::{
 };
 
 const TASKS: usize = 25;
+const TOKENS_FOR_A_LONG_REPLAY: usize = 12_000;
 const CLAIM: &str = "UPDATE tokens SET claim = $3";
 
 /// Returns as soon as Consul takes writes, which is before it has replayed its log.
@@ -93,4 +94,5 @@ async fn a_consul_restart_in_mid_revocation_leaves_no_token() {
     println!(
         "{tokens} tokens, {restarts} restarts: {false_deletes} deletes said 200 and did nothing; no token is left"
     );
+    assert!(false_deletes > 0 || tokens < TOKENS_FOR_A_LONG_REPLAY, "no delete met the replay, so this proved nothing");
 }

@@ -27,7 +27,7 @@ use crate::{
 const FLOODERS: usize = 48;
 const FLOOD: usize = 800;
 const LIMIT: f64 = 5.0;
-const MOST_GROWTH: f64 = (64 << 20) as f64;
+const MOST_GROWTH: f64 = (24 << 20) as f64;
 
 async fn memory(broker: &Broker) -> f64 {
     let resident = broker.metric("process_resident_memory_bytes", &[]).await;
@@ -146,10 +146,14 @@ async fn slow_and_idle_connections_are_closed_and_keep_nobody_out() {
         }
     }
 
-    let served = [serve_a_good_caller(&rig, &broker, "good".into()).await];
+    let good_caller = async {
+        let served = [serve_a_good_caller(&rig, &broker, "good".into()).await];
+        assert!(memory(&broker).await < before + MOST_GROWTH);
+        served
+    };
 
-    assert!(memory(&broker).await < before + MOST_GROWTH);
-    join_all(nuisances).await;
+    let (_, served) = tokio::join!(join_all(nuisances), good_caller);
+
     rig.releases_cleanly(&broker, &served).await;
 }
 

@@ -1,6 +1,6 @@
 //! Consul and the record differ, or only seem to.
 
-use std::cell::Cell;
+use std::{cell::Cell, time::Duration};
 
 use bytes::Bytes;
 use futures::future::join_all;
@@ -217,4 +217,26 @@ async fn another_deployments_tokens_are_never_touched() {
     assert_eq!(pass["checked"], 2);
     rig.releases_cleanly(&other_broker, &[theirs]).await;
     assert!(rig.consul.is_valid(&copy.secret).await);
+}
+
+#[tokio::test]
+async fn a_pass_and_a_bulk_revoke_may_take_longer_than_other_requests() {
+    let (rig, broker) = Rig::with_broker().await;
+    let held = rig.workload("app").issue(&broker).await;
+    let slow_list = rig.proxy.on(When::list(), Fault::HoldAnswer);
+    let pass = || broker.post("/v1/reconcile").token(&rig.admin).into_future();
+    // Each of its two calls to Consul takes most of what one call may.
+    let revoker = rig.consul.token("acl = \"write\"").await;
+    let _slow_checks = rig.proxy.on(When::any().token(&revoker), Fault::Delay(Duration::from_secs(8)));
+    let revoke = broker.post("/v1/revocations").token(&revoker).json(json!({"service": "web", "dry_run": true}));
+
+    let (running, waiting, ()) = tokio::join!(pass(), pass(), async {
+        assert_eq!(revoke.await.expect(200)["tokens"], 1);
+        drop(slow_list);
+    });
+
+    for pass in [running, waiting] {
+        assert_eq!(pass.expect(200)["checked"], 1);
+    }
+    rig.releases_cleanly(&broker, &[held]).await;
 }

@@ -122,3 +122,21 @@ async fn reconcile_deletes_orphans_only_up_to_the_count() {
     let _list_fails = fleet.proxy.on(When::list(), Fault::answer(500, "No cluster leader"));
     admin.run("reconcile").await.exits(75).says("No cluster leader");
 }
+
+#[tokio::test]
+async fn a_ca_and_a_client_certificate_are_used_and_checked() {
+    let (stack, ours, other) = (Stack::start().await, Authority::generate(), Authority::generate());
+    let server = ours.localhost();
+    let setup = stack.setup().set("tls_cert", &server.cert_file).set("tls_key", &server.key_file);
+    let broker = setup.set("tls_client_ca", &ours.file).start().await;
+    let admin = User::new(&broker.address().to_string(), &stack.admin);
+    let status = async |trusted: &Authority, client: Identity| {
+        let [ca, cert, key] = [&trusted.file, &client.cert_file, &client.key_file].map(|file| file.display());
+        admin.run(&format!("status --cacert {ca} --client-cert {cert} --client-key {key}")).await
+    };
+
+    status(&ours, ours.localhost()).await.exits(0).prints("Backlog none");
+    status(&other, ours.localhost()).await.exits(75).says("UnknownIssuer");
+    status(&ours, ours.expired()).await.exits(75);
+    status(&ours, other.localhost()).await.exits(75);
+}

@@ -17,7 +17,7 @@ pub struct Args {
     #[arg(long, value_name = "ID")]
     allocation: Option<Name>,
     /// Only what happened to grants of this name
-    #[arg(long)]
+    #[arg(long, conflicts_with = "allocation")]
     grant: Option<Name>,
     /// Start with the latest event
     #[arg(long)]

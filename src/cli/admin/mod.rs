@@ -17,12 +17,10 @@ use anyhow::Result;
 use super::output;
 use crate::{
     client,
+    exit::{REFUSED, TRY_LATER},
     model::{Name, ServiceName},
     wire::code,
 };
-
-const TRY_LATER: u8 = 75;
-const REFUSED: u8 = 77;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
