@@ -47,6 +47,22 @@ CREATE UNIQUE INDEX grants_live_name ON grants (name) WHERE deleted_at IS NULL;
 CREATE INDEX grants_name ON grants (name, id);
 CREATE INDEX grants_service ON grants (service, name);
 
+-- New whenever any grant is made, changed or deleted, so that a commit can tell whether the grants that a replica
+-- remembers still hold. Random, as a count would repeat after a restore.
+CREATE TABLE grants_revision (
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    revision uuid NOT NULL DEFAULT gen_random_uuid()
+);
+INSERT INTO grants_revision DEFAULT VALUES;
+
+CREATE FUNCTION revise_grants() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE grants_revision SET revision = DEFAULT;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER revise AFTER INSERT OR UPDATE ON grants FOR EACH ROW EXECUTE FUNCTION revise_grants();
+
 -- An allocation's row is the lock for its tokens: none is handed out or queued for revocation without it.
 CREATE TABLE allocations (
     id               text COLLATE "C" PRIMARY KEY,
@@ -97,6 +113,8 @@ CREATE TABLE tokens (
     -- The accessor; for a login, the attempt's ID, as Consul picks that accessor itself.
     id             uuid PRIMARY KEY,
     state          text COLLATE "C" NOT NULL DEFAULT 'pending',
+    -- Indexed in place of `state`, so that handing a token out changes no index.
+    stage          text COLLATE "C" GENERATED ALWAYS AS (CASE state WHEN 'pending' THEN 'active' ELSE state END) STORED,
     allocation_id  text COLLATE "C" NOT NULL,
     task           text NOT NULL,
     node           text COLLATE "C",
@@ -117,10 +135,11 @@ CREATE TABLE tokens (
     expires_at     timestamptz,
     handed_out     boolean NOT NULL DEFAULT false,
     created_at     timestamptz NOT NULL DEFAULT now(),
-    -- The revocation queue. A claim pushes `due_at` ahead, so it lapses by itself if its worker dies.
+    -- The revocation queue. A claim lapses by itself if its worker dies.
     queued_at      timestamptz,
     due_at         timestamptz,
     claim          uuid,
+    claimed_until  timestamptz,
     failures       integer NOT NULL DEFAULT 0,
     last_error     text,
     revoked_at     timestamptz,
@@ -128,10 +147,11 @@ CREATE TABLE tokens (
         WHEN 'revoking' THEN due_at IS NOT NULL AND revoked_at IS NULL
         WHEN 'revoked' THEN due_at IS NULL AND revoked_at IS NOT NULL
         ELSE due_at IS NULL AND revoked_at IS NULL AND state = ANY ('{pending,active,missing}') END)
-);
+-- An update spares the indexes only if the row's new version fits on the same page.
+) WITH (fillfactor = 65);
 -- Lists are ordered by allocation, so each filter's index ends in it.
 CREATE INDEX tokens_allocation ON tokens (allocation_id);
-CREATE INDEX tokens_state ON tokens (state, allocation_id);
+CREATE INDEX tokens_stage ON tokens (stage, allocation_id);
 CREATE INDEX tokens_service ON tokens (service, allocation_id);
 CREATE INDEX tokens_node ON tokens (node, allocation_id) WHERE node IS NOT NULL;
 CREATE INDEX tokens_grant ON tokens (grant_id, allocation_id) WHERE grant_id IS NOT NULL;

@@ -12,6 +12,8 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use uuid::Uuid;
+
 use super::{Broker, Error, Holder, Order, Result, grants, judge::Verdict};
 use crate::{
     consul::Right,
@@ -34,6 +36,14 @@ pub struct Authority {
     is_the_node: bool,
     /// For each task, the grant that it gets its token through, if any.
     pub grants: Vec<Option<Grant>>,
+    /// Set if any of those came from memory. This authority then holds only while that revision is current.
+    pub grants_revision: Option<Uuid>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum GrantSource {
+    Memory,
+    Database,
 }
 
 /// In what capacity a caller may touch one allocation.
@@ -59,8 +69,13 @@ impl Broker {
     }
 
     /// Logins are left to Consul, when they are made.
-    pub(super) async fn authorize_order(&self, order: &Order) -> Result<Authority> {
-        let mut authority = Authority { caller: None, is_the_node: false, grants: vec![None; order.tasks.len()] };
+    pub(super) async fn authorize_order(&self, order: &Order, source: GrantSource) -> Result<Authority> {
+        let mut authority = Authority {
+            caller: None,
+            is_the_node: false,
+            grants: vec![None; order.tasks.len()],
+            grants_revision: None,
+        };
         let mut wanted: Vec<(usize, &Task, &ServiceName)> = (order.tasks.iter().enumerate())
             .filter_map(|(index, task)| Some((index, task, task.service().filter(|_| task.login.is_none())?)))
             .collect();
@@ -86,8 +101,16 @@ impl Broker {
             verdicts.push(verdict);
             if authority.is_the_node {
                 for (index, task, service) in &wanted {
-                    authority.grants[*index] =
-                        grants::best(&self.store.grant_list_for(service).await?, task, node).cloned();
+                    let remembered = match source {
+                        GrantSource::Memory => self.remembered_grants.best(task, node).await,
+                        GrantSource::Database => None,
+                    };
+                    authority.grants[*index] = match remembered {
+                        Some((grant, revision)) if *authority.grants_revision.get_or_insert(revision) == revision => {
+                            Some(grant)
+                        }
+                        _ => self.grant_covering(service, task, node).await?,
+                    };
                 }
                 // A token is shown to another cluster only for a task there that no grant covers.
                 wanted.retain(|(index, ..)| authority.grants[*index].is_none());

@@ -170,6 +170,18 @@ impl Cluster {
         Err(Error::RateLimited(format!("too much is waiting for cluster {} (see {setting}); try again", self.name)))
     }
 
+    /// As [`Self::admit`] for issuing, if the cluster is up and that takes no wait.
+    pub(super) fn admit_at_once(&self, creates: usize) -> bool {
+        let admitted = **self.health.load() == Health::Up && self.writes.pass_at_once(creates);
+        if admitted {
+            self.metrics
+                .limiter_wait_seconds
+                .with_label_values(&[self.name.as_str(), Lane::Issue.label()])
+                .observe(0.0);
+        }
+        admitted
+    }
+
     /// This replica's share of the writes, or `None` if there is no limit.
     pub fn writes_per_second(&self) -> Option<usize> {
         self.writes.per_second()

@@ -107,6 +107,14 @@ impl Gate {
         self.share.load().as_ref().map(|share| share.per_second)
     }
 
+    /// Takes `calls` turns only if they are free now, and nobody is waiting.
+    pub fn pass_at_once(&self, calls: usize) -> bool {
+        let Some(share) = self.share.load_full() else { return true };
+        let Some(calls) = u32::try_from(calls).ok().and_then(NonZeroU32::new) else { return calls == 0 };
+        self.lines.iter().all(|line| line.waiting.load(Ordering::Relaxed) == 0)
+            && matches!(share.limiter.check_n(calls), Ok(Ok(())))
+    }
+
     /// Waits for `calls` turns. False if the line is full, or the wait too long.
     pub async fn pass(&self, lane: Lane, calls: usize) -> bool {
         let Some(share) = self.share.load_full() else { return true };

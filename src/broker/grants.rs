@@ -2,14 +2,35 @@
 
 use std::{cmp::Reverse, sync::Arc};
 
+use moka::future::Cache;
+use uuid::Uuid;
+
 use super::{Broker, Error, Result, access::Intent};
 use crate::{
-    model::{Name, Secret, Task},
-    store::{Cause, Ended, Filter, Grant, GrantTerms},
+    model::{Name, Secret, ServiceName, Task},
+    store::{Cause, Ended, Filter, Grant, GrantTerms, ServiceGrants},
 };
 
 /// How often a write starts over because another got in between its check and its commit.
 const MAX_RACES: usize = 8;
+const MAX_REMEMBERED: u64 = 16_384;
+
+/// Each service's grants as they were last read. They may be out of date, so whatever rests on them is committed only
+/// while their revision is current.
+pub struct RememberedGrants(Cache<ServiceName, ServiceGrants>);
+
+impl RememberedGrants {
+    pub fn new() -> Self {
+        let weight = |_: &ServiceName, list: &ServiceGrants| list.grants.len().try_into().unwrap_or(u32::MAX);
+        Self(Cache::builder().max_capacity(MAX_REMEMBERED).weigher(weight).build())
+    }
+
+    /// The grant for this task on this node, if one is remembered, and its revision.
+    pub async fn best(&self, task: &Task, node: &Name) -> Option<(Grant, Uuid)> {
+        let list = self.0.get(task.service()?).await?;
+        Some((best(&list.grants, task, node)?.clone(), list.revision))
+    }
+}
 
 /// Whether its tokens can do more than a local service identity, and so more than its operator.
 pub fn adds_rights(terms: &GrantTerms) -> bool {
@@ -18,7 +39,7 @@ pub fn adds_rights(terms: &GrantTerms) -> bool {
 
 /// Of one service's grants, the one for this task on this node: one that adds rights first, then an exact node, then
 /// the longest prefix, then the first name.
-pub fn best<'a>(grants: &'a [Grant], task: &Task, node: &Name) -> Option<&'a Grant> {
+fn best<'a>(grants: &'a [Grant], task: &Task, node: &Name) -> Option<&'a Grant> {
     let covers = |terms: &GrantTerms| {
         let by_prefix = terms.node_prefix.as_ref().is_some_and(|prefix| node.as_str().starts_with(prefix.as_str()));
         (by_prefix || terms.node.as_ref() == Some(node))
@@ -32,6 +53,24 @@ pub fn best<'a>(grants: &'a [Grant], task: &Task, node: &Name) -> Option<&'a Gra
 }
 
 impl Broker {
+    /// The grant for this task on this node, as the database has it now.
+    pub(super) async fn grant_covering(
+        &self,
+        service: &ServiceName,
+        task: &Task,
+        node: &Name,
+    ) -> Result<Option<Grant>> {
+        let list = self.store.grant_list_for(service).await?;
+        let grant = best(&list.grants, task, node).cloned();
+        let RememberedGrants(remembered) = &self.remembered_grants;
+        if list.grants.is_empty() {
+            remembered.invalidate(service).await;
+        } else {
+            remembered.insert(service.clone(), list).await;
+        }
+        Ok(grant)
+    }
+
     pub async fn grant_get(&self, credential: &Secret, name: &Name) -> Result<Grant> {
         let (grant, _) = self.grant_for(credential, name, Intent::Read).await?;
         if grant.deleted { Err(no_grant(name)) } else { Ok(grant) }

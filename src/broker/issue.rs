@@ -13,7 +13,11 @@ use futures::future::try_join_all;
 use time::OffsetDateTime;
 use uuid::Uuid;
 
-use super::{Broker, Error, Lane, REQUEST_BUDGET, Result, access::Authority, mint::Slot};
+use super::{
+    Broker, Cluster, Error, Lane, REQUEST_BUDGET, Result,
+    access::{Authority, GrantSource},
+    mint::Slot,
+};
 use crate::{
     model::{
         AllocationState, Digest, Key, Keyring, Lease, Name, Salt, Secret, Task, TokenState, backoff, random_bytes,
@@ -100,16 +104,26 @@ impl Broker {
 
     async fn run_rounds(&self, order: &Order) -> Result<Issued> {
         let deadline = Instant::now() + REQUEST_BUDGET;
-        let mut lost = 0;
-        while Instant::now() < deadline {
-            let authority = self.authorize_order(order).await?;
-            let round = Round { broker: self, order, authority, keys: self.keys.get(), deadline };
-            if let Some(owner) = round.owner().filter(|_| lost == 0) {
-                self.admit_caller(&owner)?;
+        let authority = self.authorize_order(order, GrantSource::Memory).await?;
+        let round = Round { broker: self, order, authority, keys: self.keys.get(), deadline };
+        if let Some(owner) = round.owner() {
+            self.admit_caller(&owner)?;
+        }
+        if let Some(issued) = round.guess().await? {
+            return Ok(issued);
+        }
+        Box::pin(self.run_careful_rounds(round)).await
+    }
+
+    async fn run_careful_rounds(&self, mut round: Round<'_>) -> Result<Issued> {
+        let (order, mut lost) = (round.order, 0);
+        while Instant::now() < round.deadline {
+            if lost > 0 || round.authority.grants_revision.is_some() {
+                round.authority = self.authorize_order(order, GrantSource::Database).await?;
             }
             let issued = match self.store.allocation_get(&order.id).await? {
                 None => round.begin().await?,
-                Some(allocation) => Box::pin(round.resume(allocation)).await?,
+                Some(allocation) => round.resume(allocation).await?,
             };
             if let Some(issued) = issued {
                 return Ok(issued);
@@ -149,16 +163,44 @@ impl Round<'_> {
         self.order.tasks.iter().zip(self.authority.grants.iter().map(Option::as_ref))
     }
 
+    /// Most orders are for a new ID, under grants that have not changed. This round takes both for granted and reads
+    /// nothing, since the insert checks them. It never waits at a rate limit, which a repeat need not pass, and leaves
+    /// out the orders whose turn there is too dear to waste, or that may be refused for a grant's terms.
+    async fn guess(&self) -> Result<Option<Issued>> {
+        let is_plain = |(task, grant): (&Task, Option<&Grant>)| {
+            task.login.is_none() && grant.is_none_or(|grant| !grant.terms.global)
+        };
+        let is_admitted = |cluster: &Arc<Cluster>| {
+            let creates = self.order.tasks.iter().filter(|task| task.cluster == cluster.name).count();
+            creates == 0 || cluster.admit_at_once(creates)
+        };
+        if !self.tasks().all(is_plain) || !self.broker.clusters.values().all(is_admitted) {
+            return Ok(None);
+        }
+        self.record(self.new_slots().await?).await
+    }
+
     /// The ID is free. `None` here and below means that the round lost a race.
     async fn begin(&self) -> Result<Option<Issued>> {
-        let order = self.order;
-        let node = order.node.clone().or_else(|| order.login_route.clone().flatten());
-        let mut slots = Vec::with_capacity(order.tasks.len());
-        for (task, grant) in self.tasks() {
-            slots.push(self.new_slot(task, grant, node.as_ref(), OffsetDateTime::UNIX_EPOCH).await?);
-        }
+        let slots = self.new_slots().await?;
         self.admit(&slots).await?;
+        self.record(slots).await
+    }
 
+    fn node(&self) -> Option<&Name> {
+        self.order.node.as_ref().or_else(|| self.order.login_route.as_ref()?.as_ref())
+    }
+
+    async fn new_slots(&self) -> Result<Vec<Slot<'_>>> {
+        let mut slots = Vec::with_capacity(self.order.tasks.len());
+        for (task, grant) in self.tasks() {
+            slots.push(self.new_slot(task, grant, self.node(), OffsetDateTime::UNIX_EPOCH).await?);
+        }
+        Ok(slots)
+    }
+
+    async fn record(&self, mut slots: Vec<Slot<'_>>) -> Result<Option<Issued>> {
+        let order = self.order;
         let (key, salt) = (self.keys.current(), Salt::random());
         let mut allocation = Allocation {
             id: order.id.clone(),
@@ -167,7 +209,7 @@ impl Round<'_> {
             revision: Uuid::new_v4(),
             tasks: order.tasks.iter().map(Task::shape).collect(),
             tokens: slots.iter().map(|slot| slot.row.clone()).collect(),
-            node,
+            node: self.node().cloned(),
             owner: self.owner().unwrap_or_else(|| "login".into()),
             creator: self.authority.caller.clone(),
             lease_key_digest: order.lease_key.as_ref().map_or_else(|| key.lease_key(salt).digest(), Secret::digest),
@@ -180,15 +222,13 @@ impl Round<'_> {
             ended_at: None,
             read_at: OffsetDateTime::UNIX_EPOCH,
         };
-        match self.broker.store.allocation_record(allocation.clone()).await? {
+        match self.broker.store.allocation_record(allocation.clone(), self.authority.grants_revision).await? {
             Recorded::At(now) => {
                 allocation.created_at = now;
                 slots.iter_mut().for_each(|slot| slot.row.created_at = now);
                 self.mint(allocation, slots).await
             }
             Recorded::Outdated => Ok(None),
-            // A twin of this request may be what used up the quota.
-            Recorded::OverQuota if self.broker.store.allocation_get(&order.id).await?.is_some() => Ok(None),
             Recorded::OverQuota => Err(self.broker.over_quota(&allocation.owner)),
         }
     }

@@ -129,7 +129,7 @@ impl Round<'_> {
             let quota = u64::from(self.broker.settings.caller_quota);
             if quota > 0
                 && !already_counted
-                && self.broker.store.owner_live_tokens(owner).await? + made.len() as u64 > quota
+                && self.broker.store.owner_live_tokens(allocation).await? + made.len() as u64 > quota
             {
                 return Err(self.broker.over_quota(owner));
             }

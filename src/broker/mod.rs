@@ -29,6 +29,7 @@ pub use access::no_token;
 pub use admin::{Page, Selection, Status};
 pub use cluster::{Cluster, Health};
 pub use error::Error;
+use futures::TryFutureExt;
 pub use gate::Lane;
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 pub use holder::Holder;
@@ -68,6 +69,7 @@ pub struct Broker {
     /// Work that must not stop half-way when its caller hangs up.
     pub detached: TaskTracker,
     verdicts: judge::VerdictCache,
+    remembered_grants: grants::RememberedGrants,
     callers: Option<DefaultKeyedRateLimiter<String>>,
     /// The database's time of the last renewal served here, in microseconds since 1970.
     renewed_at: AtomicI64,
@@ -102,6 +104,7 @@ impl Broker {
         Ok(Arc::new(Self {
             deployment: store.deployment_id().await?,
             verdicts: judge::VerdictCache::new(settings.auth_cache_ttl.0),
+            remembered_grants: grants::RememberedGrants::new(),
             callers: NonZeroU32::new(settings.caller_rate_limit)
                 .map(|rate| RateLimiter::keyed(Quota::per_second(rate))),
             draining: CancellationToken::new(),
@@ -167,8 +170,12 @@ impl Broker {
     }
 
     /// Runs `work` to its end even if this future is dropped.
-    async fn detach<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    fn detach<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> impl Future<Output = Result<T>> {
         let stopped = |_| Err(Error::Unavailable("the request failed inside the broker; see its log".into()));
-        self.detached.spawn(work).await.unwrap_or_else(stopped)
+        // Boxed at once, or each layer above would copy it.
+        self.detached.spawn(Box::pin(work)).unwrap_or_else(stopped)
     }
 }

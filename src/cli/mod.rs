@@ -19,6 +19,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
+const MAX_SERVER_THREADS: usize = 8;
+
 /// A token broker for Consul: one token for each running copy of a service, revoked when the copy ends
 #[derive(Parser)]
 #[command(name = "sibroker", version, after_help = "Example:\n  sibroker dev")]
@@ -47,7 +49,13 @@ enum Command {
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     let mut runtime = match command {
-        Command::Server(_) => tokio::runtime::Builder::new_multi_thread(),
+        Command::Server(_) => {
+            // Requests mostly wait. A thread for every core would spend more on waking the others than it gained.
+            let cores = std::thread::available_parallelism().map_or(1, usize::from);
+            let mut runtime = tokio::runtime::Builder::new_multi_thread();
+            runtime.worker_threads((cores / 2).clamp(1, MAX_SERVER_THREADS));
+            runtime
+        }
         _ => tokio::runtime::Builder::new_current_thread(),
     };
     let outcome = runtime.enable_all().build().map_err(Into::into).and_then(|runtime| {

@@ -1,10 +1,10 @@
 //! Requests in flight share their statements, and so their commits. There is no timer: a batch is whatever arrived
 //! while the one before it ran, so a lone request waits for nothing.
 
-use std::{sync::Arc, time::Duration};
+use std::{iter, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Mutex, mpsc, oneshot};
 
 use super::{Database, Error, Result};
 
@@ -16,6 +16,11 @@ const RETRY_PARALLELISM: usize = 4;
 
 type Reply<O> = oneshot::Sender<Result<O>>;
 
+/// Batchers that share a turn run one batch at a time between them. Their batches are then larger, and most of a small
+/// batch's cost is the statement's own.
+#[derive(Clone, Default)]
+pub struct Turn(Arc<Mutex<()>>);
+
 pub struct Batcher<I, O>(mpsc::Sender<(I, Reply<O>)>);
 
 impl<I: Clone + Send + Sync + 'static, O: Send + 'static> Batcher<I, O> {
@@ -24,13 +29,20 @@ impl<I: Clone + Send + Sync + 'static, O: Send + 'static> Batcher<I, O> {
     where
         F: Future<Output = Result<Vec<O>>> + Send,
     {
+        Self::start_in(Turn::default(), db, run)
+    }
+
+    pub fn start_in<F>(turn: Turn, db: &Database, run: impl Fn(Database, Arc<[I]>) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Vec<O>>> + Send,
+    {
         let (sender, mut receiver) = mpsc::channel::<(I, Reply<O>)>(MAX_WAITING);
         let db = db.clone();
         tokio::spawn(async move {
-            let mut waiting = Vec::new();
-            while receiver.recv_many(&mut waiting, MAX_BATCH).await > 0 {
-                let (inputs, replies): (Vec<_>, Vec<_>) =
-                    waiting.drain(..).filter(|(_, reply)| !reply.is_closed()).unzip();
+            while let Some(first) = receiver.recv().await {
+                let _turn = turn.0.lock().await;
+                let waiting = iter::once(first).chain(iter::from_fn(|| receiver.try_recv().ok())).take(MAX_BATCH);
+                let (inputs, replies): (Vec<_>, Vec<_>) = waiting.filter(|(_, reply)| !reply.is_closed()).unzip();
                 let inputs: Arc<[I]> = inputs.into();
                 if inputs.is_empty() {
                     continue;

@@ -1,21 +1,22 @@
-//! Connections, with a bound on every wait, that also work through a pooler in transaction mode.
+//! Statements and transactions, with a bound on every wait, that also work through a pooler in transaction mode.
 
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
 use sqlx::{
-    AssertSqlSafe, ConnectOptions, Connection, FromRow, PgConnection, PgPool, Postgres,
+    AssertSqlSafe, ConnectOptions, Connection, FromRow, Postgres,
     migrate::Migrator,
-    pool::PoolConnection,
-    postgres::{PgArguments, PgConnectOptions, PgPoolOptions, PgRow},
+    postgres::{PgArguments, PgConnectOptions, PgRow},
 };
 
-use super::Result;
+use super::{
+    Result,
+    pool::{Loan, Pool},
+};
 use crate::model::Secret;
 
 pub(super) type Query<'q> = sqlx::query::Query<'q, Postgres, PgArguments>;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// A little past `statement_timeout`, for a server that cannot even say that it gave up.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(9);
 const MIGRATION_LOCK: i64 = i64::from_be_bytes(*b"sibroker");
@@ -85,7 +86,7 @@ pub struct ServerFacts {
 
 #[derive(Clone)]
 pub struct Database {
-    pool: PgPool,
+    pool: Pool,
     /// Behind a pooler nothing outlives a transaction: no setting, and no prepared statement.
     pooled: bool,
 }
@@ -103,33 +104,15 @@ impl Database {
         if options.get_application_name().is_none() {
             options = options.application_name("sibroker");
         }
-        let pool = PgPoolOptions::new()
-            .max_connections(connections)
-            .acquire_timeout(CONNECT_TIMEOUT)
-            .test_before_acquire(false)
-            .before_acquire(|connection, about| {
-                Box::pin(async move { Ok(about.idle_for < Duration::from_secs(1) || answers(connection).await?) })
-            })
-            .after_connect(move |connection, _| {
-                Box::pin(async move {
-                    if !pooled {
-                        sqlx::raw_sql(AssertSqlSafe(settings("SET"))).execute(connection).await?;
-                    }
-                    Ok(())
-                })
-            })
-            .connect_lazy_with(if pooled { options.statement_cache_capacity(0) } else { options });
+        let pool = if pooled {
+            Pool::new(options.statement_cache_capacity(0), connections, None)
+        } else {
+            Pool::new(options, connections, Some(settings("SET")))
+        }?;
         Ok(Self { pool, pooled })
     }
 
-    /// A connection outside the pool. Unlike the pool, this reports why a connection failed.
-    async fn connect_once(&self) -> Result<PgConnection> {
-        let options = self.pool.connect_options();
-        Ok(tokio::time::timeout(CONNECT_TIMEOUT, options.connect()).await.map_err(|_| Error::Timeout)??)
-    }
-
     pub async fn server_facts(&self) -> Result<ServerFacts> {
-        self.connect_once().await?.close().await?;
         self.one(sqlx::query(
             "SELECT current_setting('server_version_num')::int AS version, now(),
                     current_setting('fsync') = 'on' AND current_setting('synchronous_commit') <> 'off' AS durable,
@@ -148,7 +131,7 @@ impl Database {
 
     /// Replicas that start together take turns. The lock is the transaction's, since a pooler would strand a session's.
     pub async fn migrate(&self) -> Result<()> {
-        let mut connection = self.connect_once().await?;
+        let mut connection = self.pool.connect_aside().await?;
         let mut transaction = connection.begin().await?;
         sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(MIGRATION_LOCK).execute(&mut *transaction).await?;
         migrator().run(&mut *transaction).await.map_err(sqlx::Error::from)?;
@@ -157,9 +140,9 @@ impl Database {
     }
 
     pub(super) async fn begin(&self) -> Result<Transaction> {
-        let mut transaction = Transaction { connection: self.pool.acquire().await?, reusable: false };
+        let mut transaction = Transaction(self.pool.lend().await?);
         let begin = if self.pooled { format!("BEGIN; {}", settings("SET LOCAL")) } else { "BEGIN".to_owned() };
-        in_time(sqlx::raw_sql(AssertSqlSafe(begin)).execute(&mut *transaction.connection)).await?;
+        in_time(sqlx::raw_sql(AssertSqlSafe(begin)).execute(transaction.0.connection()?)).await?;
         Ok(transaction)
     }
 
@@ -170,9 +153,9 @@ impl Database {
             let rows = transaction.rows(query).await?;
             return transaction.commit().await.map(|()| rows);
         }
-        let mut implicit = Transaction { connection: self.pool.acquire().await?, reusable: false };
+        let mut implicit = Transaction(self.pool.lend().await?);
         let rows = implicit.rows(query).await?;
-        implicit.reusable = true;
+        implicit.0.give_back();
         Ok(rows)
     }
 
@@ -193,15 +176,12 @@ impl Database {
     }
 }
 
-/// Dropped unfinished, it closes its connection: that rolls back, and no half-read answer reaches the next user.
-pub(super) struct Transaction {
-    connection: PoolConnection<Postgres>,
-    reusable: bool,
-}
+/// Dropped unfinished, it rolls back.
+pub(super) struct Transaction(Loan);
 
 impl Transaction {
     pub async fn rows(&mut self, query: Query<'_>) -> Result<Vec<PgRow>> {
-        in_time(query.fetch_all(&mut *self.connection)).await
+        in_time(query.fetch_all(self.0.connection()?)).await
     }
 
     pub async fn all<T: for<'r> FromRow<'r, PgRow>>(&mut self, query: Query<'_>) -> Result<Vec<T>> {
@@ -218,20 +198,12 @@ impl Transaction {
 
     async fn finish(mut self, command: &'static str) -> Result<()> {
         self.command(command).await?;
-        self.reusable = true;
+        self.0.give_back();
         Ok(())
     }
 
     async fn command(&mut self, command: &'static str) -> Result<()> {
-        in_time(sqlx::raw_sql(command).execute(&mut *self.connection)).await.map(drop)
-    }
-}
-
-impl Drop for Transaction {
-    fn drop(&mut self) {
-        if !self.reusable {
-            self.connection.close_on_drop();
-        }
+        in_time(sqlx::raw_sql(command).execute(self.0.connection()?)).await.map(drop)
     }
 }
 
@@ -248,11 +220,6 @@ fn migrator() -> Migrator {
 
 fn settings(verb: &str) -> String {
     SESSION_SETTINGS.map(|setting| format!("{verb} {setting};")).concat()
-}
-
-async fn answers(connection: &mut PgConnection) -> sqlx::Result<bool> {
-    let ping = tokio::time::timeout(Duration::from_secs(1), connection.ping()).await;
-    ping.unwrap_or(Err(sqlx::Error::PoolTimedOut)).map(|()| true)
 }
 
 async fn in_time<T>(answer: impl Future<Output = sqlx::Result<T>>) -> Result<T> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use sqlx::{FromRow, Postgres, QueryBuilder, Row, postgres::PgRow};
 use time::OffsetDateTime;
+use uuid::Uuid;
 
 use super::{
     Database, Result, Store,
@@ -34,6 +35,14 @@ pub struct Grant {
     pub deleted: bool,
     pub created_at: OffsetDateTime,
     pub updated_at: OffsetDateTime,
+}
+
+/// The live grants for one service, in every cluster and scope.
+#[derive(Debug, Clone, Default)]
+pub struct ServiceGrants {
+    pub grants: Arc<[Grant]>,
+    /// Of all grants together, as these were read. Nil if there are none.
+    pub revision: Uuid,
 }
 
 impl FromRow<'_, PgRow> for Grant {
@@ -95,8 +104,7 @@ fn bind_changeable<'q>(query: Query<'q>, terms: &GrantTerms) -> Query<'q> {
 }
 
 impl Store {
-    /// The live grants for a service, in every cluster and scope.
-    pub async fn grant_list_for(&self, service: &ServiceName) -> Result<Arc<[Grant]>> {
+    pub async fn grant_list_for(&self, service: &ServiceName) -> Result<ServiceGrants> {
         self.grant_reads.submit(service.clone()).await
     }
 
@@ -170,14 +178,19 @@ impl Store {
     }
 }
 
-pub(super) async fn read_batch(db: Database, services: Arc<[ServiceName]>) -> Result<Vec<Arc<[Grant]>>> {
+pub(super) async fn read_batch(db: Database, services: Arc<[ServiceName]>) -> Result<Vec<ServiceGrants>> {
     let query = sqlx::query(concat!(
-        "SELECT ",
+        "SELECT (SELECT revision FROM grants_revision), ",
         grant_columns!(),
         " FROM grants WHERE service = ANY($1) AND (deleted_at IS NULL) IS TRUE ORDER BY service"
     ));
-    let grants: Vec<Grant> = db.all(query.bind(&*services)).await?;
+    let rows = db.rows(query.bind(&*services)).await?;
+    let revision = rows.first().map(|row| row.try_get("revision")).transpose()?.unwrap_or_default();
+    let grants: Vec<Grant> = decode(&rows)?;
     let groups: Vec<Arc<[Grant]>> = grants.chunk_by(|a, b| a.terms.service == b.terms.service).map(Arc::from).collect();
-    let group_for = |service: &ServiceName| groups.iter().find(|group| group[0].terms.service == *service).cloned();
+    let group_for = |service: &ServiceName| {
+        let grants = groups.iter().find(|group| group[0].terms.service == *service)?.clone();
+        Some(ServiceGrants { grants, revision })
+    };
     Ok(services.iter().map(|service| group_for(service).unwrap_or_default()).collect())
 }

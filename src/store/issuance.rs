@@ -19,10 +19,16 @@ use super::{
 };
 use crate::model::{Digest, Lease, Name, ServiceName};
 
+#[derive(Debug, Clone)]
+pub(super) struct Recording {
+    allocation: Allocation,
+    grants_revision: Option<Uuid>,
+}
+
 #[derive(Debug, Clone, Copy)]
 pub enum Recorded {
     At(OffsetDateTime),
-    /// The ID was taken, or a grant deleted, since the caller looked.
+    /// The ID is taken, or the grants are not what the caller saw.
     Outdated,
     OverQuota,
 }
@@ -104,9 +110,9 @@ fn bind_tokens<'q>(query: Query<'q>, tokens: &[&Token]) -> Query<'q> {
 }
 
 impl Store {
-    /// Commits a new allocation and its tokens as `pending`.
-    pub async fn allocation_record(&self, allocation: Allocation) -> Result<Recorded> {
-        self.records.submit(allocation).await
+    /// Commits a new allocation and its tokens as `pending`; with `grants_revision`, only if that is still current.
+    pub async fn allocation_record(&self, allocation: Allocation, grants_revision: Option<Uuid>) -> Result<Recorded> {
+        self.records.submit(Recording { allocation, grants_revision }).await
     }
 
     /// Moves it and its `pending` tokens to `active`, and renews its lease. `None` if it has ended or has other tokens.
@@ -173,8 +179,9 @@ impl Store {
         transaction.commit().await
     }
 
-    pub async fn owner_live_tokens(&self, owner: &str) -> Result<u64> {
-        Ok(live_tokens(&self.db, vec![owner]).await?.into_values().sum())
+    /// How many live tokens its owner has on record.
+    pub async fn owner_live_tokens(&self, allocation: &Allocation) -> Result<u64> {
+        Ok(holdings(&self.db, &[allocation]).await?.0.into_values().sum())
     }
 }
 
@@ -191,27 +198,38 @@ pub(super) async fn bind_logins(transaction: &mut Transaction, logins: &[BoundLo
     Ok(())
 }
 
-async fn live_tokens(db: &Database, owners: Vec<&str>) -> Result<HashMap<String, u64>> {
+/// The live tokens of these allocations' owners, and those of their IDs that are taken: a repeat adds to no count.
+async fn holdings(db: &Database, allocations: &[&Allocation]) -> Result<(HashMap<String, u64>, HashSet<String>)> {
+    let (mut live, mut taken) = (HashMap::new(), HashSet::new());
+    if allocations.is_empty() {
+        return Ok((live, taken));
+    }
     let query = sqlx::query(
         "SELECT owner, sum(cardinality(token_ids)) FROM allocations
-         WHERE owner = ANY($1) AND ended_at IS NULL GROUP BY owner",
+         WHERE owner = ANY($1) AND ended_at IS NULL GROUP BY owner
+         UNION ALL SELECT id, NULL FROM allocations WHERE id = ANY($2)",
     );
-    let counts: Vec<(String, i64)> = db.all(query.bind(owners)).await?;
-    Ok(counts.into_iter().map(|(owner, n)| (owner, count(n))).collect())
+    let query = query.bind(column(allocations, |a| a.owner.as_str())).bind(column(allocations, |a| &a.id));
+    for (name, tokens) in db.all::<(String, Option<i64>)>(query).await? {
+        match tokens {
+            Some(tokens) => drop(live.insert(name, count(tokens))),
+            None => drop(taken.insert(name)),
+        }
+    }
+    Ok((live, taken))
 }
 
 /// The quota is exact on one replica, whose batches take turns. Replicas can overshoot it by one batch each.
-pub(super) async fn record_batch(db: Database, batch: Arc<[Allocation]>, quota: u32) -> Result<Vec<Recorded>> {
+pub(super) async fn record_batch(db: Database, batch: Arc<[Recording]>, quota: u32) -> Result<Vec<Recorded>> {
     // A login's owner is not known before Consul has answered, and is counted then.
     let counted = |allocation: &&Allocation| quota > 0 && allocation.creator.is_some();
-    let owners = column(batch.iter().filter(counted), |allocation| allocation.owner.as_str());
-    let mut live = if owners.is_empty() { HashMap::new() } else { live_tokens(&db, owners).await? };
+    let to_count: Vec<_> = batch.iter().map(|recording| &recording.allocation).filter(counted).collect();
+    let (mut live, mut taken) = holdings(&db, &to_count).await?;
 
     let mut outcomes = vec![Recorded::Outdated; batch.len()];
     let mut admitted = Vec::new();
-    let mut ids = HashSet::new();
-    for (allocation, outcome) in batch.iter().zip(&mut outcomes) {
-        if ids.contains(&allocation.id) {
+    for (recording @ Recording { allocation, .. }, outcome) in batch.iter().zip(&mut outcomes) {
+        if taken.contains(allocation.id.as_str()) {
             continue;
         }
         if counted(&allocation) {
@@ -223,19 +241,20 @@ pub(super) async fn record_batch(db: Database, batch: Arc<[Allocation]>, quota: 
             }
             *live = wanted;
         }
-        ids.insert(&allocation.id);
-        admitted.push(allocation);
+        taken.insert(allocation.id.to_string());
+        admitted.push(recording);
     }
 
-    let recorded = insert(&db, &admitted).await?;
-    for (allocation, outcome) in batch.iter().zip(&mut outcomes) {
+    let recorded = if admitted.is_empty() { HashMap::new() } else { insert(&db, &admitted).await? };
+    for (Recording { allocation, .. }, outcome) in batch.iter().zip(&mut outcomes) {
         *outcome = recorded.get(&allocation.revision).map_or(*outcome, |at| Recorded::At(*at));
     }
     Ok(outcomes)
 }
 
 /// Returns the revisions that were inserted, and when. Rows go in by ID, so that replicas cannot deadlock.
-async fn insert(db: &Database, allocations: &[&Allocation]) -> Result<HashMap<Uuid, OffsetDateTime>> {
+async fn insert(db: &Database, recordings: &[&Recording]) -> Result<HashMap<Uuid, OffsetDateTime>> {
+    let allocations = &column(recordings, |recording| &recording.allocation);
     let tokens: Vec<_> = allocations.iter().flat_map(|allocation| &allocation.tokens).collect();
     // Each allocation's tokens are the slice `first:last` of the token arrays.
     let (mut firsts, mut lasts) = (Vec::new(), Vec::new());
@@ -253,10 +272,11 @@ async fn insert(db: &Database, allocations: &[&Allocation]) -> Result<HashMap<Uu
             SELECT id, revision, tasks, node, owner, creator_cluster, creator, lease_key_digest,
                 lease_key_id, lease_key_salt, jwt_digest, lease_ms, ($1)[first:last]
             FROM unnest($15::text[], $16::uuid[], $17::jsonb[], $18::text[], $19::text[], $20::text[], $21::uuid[],
-                $22::bytea[], $23::bytea[], $24::bytea[], $25::bytea[], $26::bigint[], $27::int[], $28::int[])
+                $22::bytea[], $23::bytea[], $24::bytea[], $25::bytea[], $26::bigint[], $27::int[], $28::int[], $29::uuid[])
               AS a (id, revision, tasks, node, owner, creator_cluster, creator, lease_key_digest,
-                lease_key_id, lease_key_salt, jwt_digest, lease_ms, first, last)
+                lease_key_id, lease_key_salt, jwt_digest, lease_ms, first, last, grants_revision)
             WHERE array_remove(($11)[first:last], NULL) <@ ARRAY(SELECT id FROM live_grants)
+              AND (grants_revision IS NULL OR grants_revision = (SELECT g.revision FROM grants_revision g))
             ORDER BY id COLLATE \"C\"
             ON CONFLICT (id) DO NOTHING
             RETURNING revision, token_ids),
@@ -279,7 +299,8 @@ async fn insert(db: &Database, allocations: &[&Allocation]) -> Result<HashMap<Uu
         .bind(column(allocations, |a| a.jwt_digest))
         .bind(column(allocations, |a| a.lease.map(|lease| millis(lease.duration()))))
         .bind(firsts)
-        .bind(lasts);
+        .bind(lasts)
+        .bind(column(recordings, |recording| recording.grants_revision));
     Ok(db.all(query).await?.into_iter().collect())
 }
 

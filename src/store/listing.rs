@@ -81,9 +81,15 @@ impl Store {
     ) -> Result<Vec<Token>> {
         let mut sql = QueryBuilder::new(concat!("SELECT ", token_columns!(), " FROM tokens t WHERE true"));
         filter.push_onto(&mut sql);
-        if let Some(state) = state {
-            sql.push(" AND state = ").push_bind(state);
-        }
+        match state {
+            // No index tells `pending` from `active`, but an allocation knows whether it has such tokens.
+            Some(TokenState::Pending) => sql.push(
+                " AND state = 'pending'
+                  AND id = ANY(ARRAY(SELECT unnest(token_ids) FROM allocations WHERE pending_since IS NOT NULL))",
+            ),
+            Some(state) => sql.push(" AND (state <> 'pending') IS TRUE AND stage = ").push_bind(state),
+            None => &mut sql,
+        };
         if let Some(TokenCursor(allocation, id)) = after {
             sql.push(" AND allocation_id >= ").push_bind(allocation);
             sql.push(" AND (allocation_id <> ").push_bind(allocation).push(" OR id > ").push_bind(id).push(")");

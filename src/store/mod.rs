@@ -13,6 +13,7 @@ mod grant;
 mod issuance;
 mod lease;
 mod listing;
+mod pool;
 mod purge;
 mod queue;
 mod reconciliation;
@@ -27,7 +28,7 @@ pub use allocation::{Allocation, Creator};
 pub use audit::{AuditEvent, AuditFilter, SYSTEM_ACTOR};
 pub use connection::{Database, Error};
 pub use ending::{Abandonment, Cause, Ended, Ending, Target};
-pub use grant::{Grant, GrantTerms};
+pub use grant::{Grant, GrantTerms, ServiceGrants};
 pub use issuance::{Activation, BoundLogin, Recorded};
 pub use listing::{Filter, TokenCursor};
 pub use queue::Failure;
@@ -35,7 +36,7 @@ pub use replica::Replica;
 pub use summary::{ClusterSummary, Summary};
 pub use token::Token;
 
-use self::batch::Batcher;
+use self::batch::{Batcher, Turn};
 use crate::model::{Name, ServiceName};
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -47,8 +48,8 @@ pub const BATCH_SIZE: usize = 1000;
 pub struct Store {
     db: Database,
     allocation_reads: Batcher<Name, Option<Allocation>>,
-    grant_reads: Batcher<ServiceName, Arc<[Grant]>>,
-    records: Batcher<Allocation, Recorded>,
+    grant_reads: Batcher<ServiceName, ServiceGrants>,
+    records: Batcher<issuance::Recording, Recorded>,
     activations: Batcher<Activation, Option<issuance::Activated>>,
     renewals: Batcher<Target, Option<lease::Renewed>>,
     endings: Batcher<Ending, ()>,
@@ -59,11 +60,12 @@ pub struct Store {
 impl Store {
     /// `quota` is the most live tokens for one owner; 0 is no limit.
     pub fn new(db: Database, quota: u32) -> Self {
+        let issuing = Turn::default();
         Self {
             allocation_reads: Batcher::start(&db, allocation::read_batch),
             grant_reads: Batcher::start(&db, grant::read_batch),
-            records: Batcher::start(&db, move |db, batch| issuance::record_batch(db, batch, quota)),
-            activations: Batcher::start(&db, issuance::activate_batch),
+            records: Batcher::start_in(issuing.clone(), &db, move |db, batch| issuance::record_batch(db, batch, quota)),
+            activations: Batcher::start_in(issuing, &db, issuance::activate_batch),
             renewals: Batcher::start(&db, lease::renew_batch),
             endings: Batcher::start(&db, ending::end_batch),
             pings: Batcher::start(&db, summary::ping_batch),

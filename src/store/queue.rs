@@ -23,9 +23,11 @@ pub struct Failure {
 macro_rules! claim_in_order {
     ($order:literal) => {
         sqlx::query(concat!(
-            "UPDATE tokens SET claim = $3, due_at = now() + interval '15 s'
+            "UPDATE tokens SET claim = $3, claimed_until = now() + interval '15 s'
              WHERE id = ANY(ARRAY(
-                SELECT id FROM tokens WHERE cluster = $1 AND datacenter = $2 AND due_at <= now() ORDER BY ",
+                SELECT id FROM tokens
+                WHERE cluster = $1 AND datacenter = $2 AND due_at <= now() AND (claim IS NULL OR claimed_until < now())
+                ORDER BY ",
             $order,
             " LIMIT $4 FOR UPDATE SKIP LOCKED)) RETURNING ",
             token_columns!()
@@ -46,12 +48,9 @@ impl Store {
             .await
     }
 
-    /// Hands back claimed tokens that were not tried. Those that have never failed keep their place in the queue.
+    /// Hands back claimed tokens that were not tried. They keep their place in the queue.
     pub async fn queue_unclaim(&self, ids: &[Uuid], claim: Uuid) -> Result<()> {
-        let query = sqlx::query(
-            "UPDATE tokens SET claim = NULL, due_at = CASE failures WHEN 0 THEN queued_at ELSE now() END
-             WHERE id = ANY($1) AND claim = $2",
-        );
+        let query = sqlx::query("UPDATE tokens SET claim = NULL WHERE id = ANY($1) AND claim = $2");
         self.db.rows(query.bind(ids).bind(claim)).await.map(drop)
     }
 

@@ -202,3 +202,24 @@ async fn a_token_on_its_way_does_not_escape_the_revocation_of_its_grant() {
     assert!(matches!(reply.status, 403 | 410), "{reply:?}");
     stack.consul.wait_until_clean().await;
 }
+
+#[tokio::test]
+async fn a_change_on_one_replica_holds_for_the_next_request_on_another() {
+    let (stack, ours) = Stack::with_broker().await;
+    let other = stack.setup().start().await;
+    let put = |id| ours.allocate(id, &stack.node, &on_node("web-01", "web"));
+    let grant_of = async |id| put(id).await.expect(201).string("/tokens/0/grant").to_owned();
+    other.grant("wide", &stack.operator, web_under("w")).await.expect(201);
+    assert_eq!(grant_of("a").await, "wide");
+
+    other.grant("exact", &stack.operator, web_on("web-01")).await.expect(201);
+    assert_eq!(grant_of("b").await, "exact");
+    other.grant("exact", &stack.operator, web_on("web-02")).await.expect(200);
+    assert_eq!(grant_of("c").await, "wide");
+    other.delete("/v1/grants/wide").token(&stack.operator).await.expect(200);
+
+    for repeated_or_new in ["a", "d"] {
+        put(repeated_or_new).await.problem(403, "permission_denied");
+    }
+    assert_eq!(stack.consul.issued_tokens().await.len(), 3);
+}

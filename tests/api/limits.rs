@@ -151,3 +151,23 @@ async fn repeats_of_a_login_count_against_its_callers_rate() {
 
     assert_within_rate(admitted(repeats, 200, "rate_limited") + 1, 2.0, start);
 }
+
+#[tokio::test]
+async fn repeats_need_no_turn_at_the_rate_limit_and_no_room_in_the_quota() {
+    let stack = Stack::start().await;
+    let broker = stack.setup().set("rate_limit", "1").set("caller_quota", "1").start().await;
+    let issued = stack.issue(&broker, "a").await;
+    let repeat = || broker.allocate("a", &stack.operator, &allocation_of("web")).into_future();
+
+    for reply in futures::future::join_all((0..20).map(|_| repeat())).await {
+        assert_eq!(reply.expect(200).secret(), issued.secret());
+    }
+
+    let waits = async || broker.metric("sibroker_limiter_wait_seconds_count", &[("lane", "issue")]).await;
+    let before = waits().await;
+    eventually("a repeat has tried the insert first", async || {
+        repeat().await.expect(200);
+        waits().await > before
+    })
+    .await;
+}

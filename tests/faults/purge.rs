@@ -54,8 +54,8 @@ const OLD_HISTORY: &str = "
         FROM generate_series(1, 2500) AS n;
     INSERT INTO allocations SELECT (jsonb_populate_record(a, jsonb_build_object(
         'id', name, 'token_ids', ARRAY[token], 'ended_at', at))).* FROM allocations a, copies;
-    INSERT INTO tokens SELECT (jsonb_populate_record(t, jsonb_build_object(
-        'id', token, 'allocation_id', name, 'revoked_at', at))).* FROM tokens t, copies;
+    INSERT INTO tokens (id, state, allocation_id, task, cluster, datacenter, global, revoked_at)
+        SELECT token, state, name, task, cluster, datacenter, global, at FROM tokens, copies;
     INSERT INTO audit (id, at, action, actor) OVERRIDING SYSTEM VALUE
         SELECT -row_number() OVER (), at, 'token.issued', 'sibroker' FROM copies;
 

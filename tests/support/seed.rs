@@ -41,7 +41,7 @@ impl Postgres {
 }
 
 /// A full page, or a whole node's rows, of each list and filter over a seeded record.
-pub const SEEDED_PAGES: [&str; 15] = [
+pub const SEEDED_PAGES: [&str; 16] = [
     "/v1/allocations?after=8",
     "/v1/allocations?state=ended",
     "/v1/allocations?node=seed-77",
@@ -50,6 +50,7 @@ pub const SEEDED_PAGES: [&str; 15] = [
     "/v1/tokens?after=8~00000000-0000-0000-0000-000000000000",
     "/v1/tokens?state=revoked",
     "/v1/tokens?state=missing",
+    "/v1/tokens?state=pending",
     "/v1/tokens?node=seed-77",
     "/v1/tokens?service=svc-7",
     "/v1/tokens?grant=svc-7",
