@@ -2,7 +2,7 @@
 //! Every step goes through the directory's handle, and none follows a link.
 
 use std::{
-    fs::{File, Metadata, Permissions},
+    fs::{File, Permissions},
     io::{self, Read, Write},
     os::unix::fs::{MetadataExt, PermissionsExt, fchown},
     path::{Component, Path, PathBuf},
@@ -41,10 +41,7 @@ fn resolve_within(path: &Path, links_left: u32) -> Result<PathBuf> {
             continue;
         }
         let next = resolved.join(component);
-        let is_ours = |parent: Metadata| {
-            [0, rustix::process::geteuid().as_raw()].contains(&parent.uid()) && parent.mode() & 0o022 == 0
-        };
-        let Some(target) = next.read_link().ok().filter(|_| resolved.metadata().is_ok_and(is_ours)) else {
+        let Some(target) = is_out_of_others_reach(&resolved).then(|| next.read_link().ok()).flatten() else {
             resolved = next;
             continue;
         };
@@ -52,6 +49,17 @@ fn resolve_within(path: &Path, links_left: u32) -> Result<PathBuf> {
         return resolve_within(&resolved.join(target).join(components.as_path()), links_left);
     }
     Ok(resolved)
+}
+
+/// Whether nobody but root or we can change what is in this directory, or where its name leads.
+fn is_out_of_others_reach(directory: &Path) -> bool {
+    const STICKY: u32 = 0o1000;
+    directory.ancestors().all(|step| {
+        step.symlink_metadata().is_ok_and(|found| {
+            let is_closed = found.mode() & 0o022 == 0 || (step != directory && found.mode() & STICKY != 0);
+            found.is_dir() && is_closed && [0, rustix::process::geteuid().as_raw()].contains(&found.uid())
+        })
+    })
 }
 
 /// A user and a group. `None` leaves ours.
@@ -242,5 +250,16 @@ mod tests {
         std::fs::set_permissions(&path, Permissions::from_mode(0o777)).unwrap();
         assert_eq!(resolve(&resolved).unwrap(), resolved);
         assert!(!path.join("real/web").exists());
+    }
+
+    #[test]
+    fn nor_is_a_link_of_ours_that_lies_behind_one() {
+        let ((_ours, ours), (_theirs, theirs)) = (private_root(), private_root());
+        std::fs::create_dir(ours.join("inner")).unwrap();
+        symlink("/etc", ours.join("inner/web")).unwrap();
+        symlink(&ours, theirs.join("link")).unwrap();
+        std::fs::set_permissions(&theirs, Permissions::from_mode(0o777)).unwrap();
+        let path = theirs.join("link/inner/web");
+        assert_eq!(resolve(&path).unwrap(), path);
     }
 }

@@ -8,7 +8,7 @@ use time::OffsetDateTime;
 use super::{
     Failure, TokenOptions,
     environment::Environment,
-    instance::Instance,
+    instance::{Delivered, Instance},
     note,
     preflight::LocalAgent,
     renewal,
@@ -136,13 +136,14 @@ impl<'a> Holder<'a> {
         // The files were readable at the start, so they are probably being rewritten.
         let (token, login) = self.credentials().map_err(Fault::passing)?;
         let open = self.instance.state().open_for(&self.terms).filter(|claim| claim.release.is_none());
-        let mut claim = open.cloned().unwrap_or_else(|| Claim::new(self.terms.clone()));
-        if claim.token.is_none() {
-            claim.asked_at = Some(OffsetDateTime::now_utc().unix_timestamp());
-            self.instance.update(|claims| {
-                claims.retain(|other| other.id != claim.id);
-                claims.push(claim.clone());
-            })?;
+        let (is_new, claim) = (open.is_none(), open.cloned().unwrap_or_else(|| Claim::new(self.terms.clone())));
+        let unsettled_until =
+            Some((OffsetDateTime::now_utc() + self.client.time_to_settle(round_limit)).unix_timestamp());
+        if is_new {
+            self.instance.update(|claims| claims.push(Claim { unsettled_until, ..claim.clone() }))?;
+        } else {
+            // A full disk must not keep back a PUT, which renews the lease.
+            self.instance.edit(&claim.id, |claim| claim.unsettled_until = unsettled_until).unwrap_or_else(note);
         }
         let Terms { node, task } = self.terms.clone();
         let TaskShape { name, cluster, kind, namespace, partition, .. } = task;
@@ -167,8 +168,8 @@ impl<'a> Holder<'a> {
             self.instance.forget(&claim.id)?;
             return Ok(Answer::Ended(claim.id, reason));
         }
-        if !error.is_passing() {
-            self.instance.edit(&claim.id, |claim| claim.asked_at = None)?;
+        if error.is_the_only_answer() && !error.is_passing() {
+            self.instance.edit(&claim.id, |now| now.unsettled_until = claim.unsettled_until).unwrap_or_else(note);
         }
         match &self.options.jwt_file {
             Some(file) if error.has_code(code::UNAUTHENTICATED) => {
@@ -226,7 +227,7 @@ impl<'a> Holder<'a> {
         self.instance.update(|claims| {
             for claim in claims {
                 if claim.id == issued.claim.id {
-                    (claim.token, claim.asked_at) = (Some(issued.fingerprint.clone()), None);
+                    (claim.token, claim.unsettled_until) = (Some(issued.fingerprint.clone()), None);
                 } else {
                     claim.token = None;
                     claim.release.get_or_insert(Release::Intended);
@@ -260,10 +261,11 @@ impl<'a> Holder<'a> {
     }
 
     pub async fn release_leftovers(&mut self) -> Option<Name> {
-        self.instance.deliver_releases(&self.client, PARTING_ROUND).await.unwrap_or_else(|fault| {
+        let Delivered { revoked, outcome } = self.instance.deliver_releases(&self.client, PARTING_ROUND).await;
+        if let Err(fault) = outcome {
             note(format_args!("a release is left for the next start, or for `sibroker release`: {fault}"));
-            None
-        })
+        }
+        revoked
     }
 }
 

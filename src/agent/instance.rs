@@ -173,19 +173,20 @@ impl<'a> Instance<'a> {
     }
 
     /// Tells a broker of every release that is due. One that a broker refuses does not keep the others waiting.
-    /// Returns the allocation whose token was in use, if it turns out to have been revoked.
-    pub async fn deliver_releases(&mut self, client: &Client, round_limit: Duration) -> Result<Option<Name>, Fault> {
-        let due: Vec<Claim> = self.state.claims.iter().filter(|claim| claim.release.is_some()).cloned().collect();
-        let mut outcome = Ok(None);
+    pub async fn deliver_releases(&mut self, client: &Client, round_limit: Duration) -> Delivered {
+        let mut due: Vec<Claim> = self.state.claims.iter().filter(|claim| claim.release.is_some()).cloned().collect();
+        // Nor does one that cannot be decided yet.
+        due.sort_by_key(|claim| (claim.token.is_none(), claim.may_yet_appear()));
+        let (mut revoked, mut outcome) = (None, Ok(()));
         for claim in due {
             match self.deliver_release(&claim, client, round_limit).await {
-                Ok(Some(EndReason::Revoked)) if claim.token.is_some() => outcome = outcome.and(Ok(Some(claim.id))),
+                Ok(Some(EndReason::Revoked)) if claim.token.is_some() => revoked = Some(claim.id),
                 Ok(_) => {}
                 Err(refusal @ Fault::Final(_)) => outcome = Err(refusal),
-                Err(fault) => return Err(fault),
+                Err(fault) => return Delivered { revoked, outcome: Err(fault) },
             }
         }
-        outcome
+        Delivered { revoked, outcome }
     }
 
     /// Returns how the allocation ended, if it ever existed.
@@ -221,6 +222,12 @@ impl<'a> Instance<'a> {
         self.forget(&claim.id)?;
         Ok(end_reason)
     }
+}
+
+pub struct Delivered {
+    /// The allocation whose token was in use, if it turns out to have been revoked.
+    pub revoked: Option<Name>,
+    pub outcome: Result<(), Fault>,
 }
 
 impl Drop for Instance<'_> {

@@ -128,7 +128,7 @@ pub async fn release(place: &InstanceOptions, connection: &Connection) -> Result
     instance.intend_release(|_| true)?;
     instance.remove_stale_files().unwrap_or_else(note);
     let mut retries = Retries::new(place.timeout.0);
-    while let Err(fault) = instance.deliver_releases(&client, retries.round_limit()).await {
+    while let Err(fault) = instance.deliver_releases(&client, retries.round_limit()).await.outcome {
         retries.wait_after(fault).await?;
     }
     Ok(ExitCode::SUCCESS)

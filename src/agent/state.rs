@@ -8,8 +8,8 @@ use uuid::Uuid;
 use crate::model::{Name, Secret, TaskShape, random_hex};
 
 const VERSION: u64 = 1;
-/// A broker answers within 15 s.
-const PUT_SECONDS: u64 = 20;
+/// No PUT is on its way for longer than this. A later time comes from a clock that has been set back since.
+const MAX_UNSETTLED_SECONDS: i64 = 600;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct State {
@@ -28,8 +28,8 @@ pub struct Claim {
     pub lease_key: Secret,
     #[serde(flatten)]
     pub terms: Terms,
-    /// Unix time of the last PUT, until a broker has refused it or its token is written.
-    pub asked_at: Option<i64>,
+    /// Until this Unix time, a PUT that got no answer may still take effect.
+    pub unsettled_until: Option<i64>,
     /// Set once its token has been written to the secrets directory.
     pub token: Option<Fingerprint>,
     pub release: Option<Release>,
@@ -98,12 +98,21 @@ impl State {
 impl Claim {
     pub fn new(terms: Terms) -> Self {
         let id = Name::known(format!("{}.{}", terms.task.name, random_hex::<16>()));
-        Self { id, lease_key: Secret::new(random_hex::<32>()), terms, asked_at: None, token: None, release: None }
+        Self {
+            id,
+            lease_key: Secret::new(random_hex::<32>()),
+            terms,
+            unsettled_until: None,
+            token: None,
+            release: None,
+        }
     }
 
     /// A broker carries on after its caller hangs up, and may not have recorded the allocation yet.
     pub fn may_yet_appear(&self) -> bool {
-        self.asked_at.is_some_and(|then| then.abs_diff(OffsetDateTime::now_utc().unix_timestamp()) <= PUT_SECONDS)
+        self.unsettled_until.is_some_and(|then| {
+            (0..=MAX_UNSETTLED_SECONDS).contains(&then.saturating_sub(OffsetDateTime::now_utc().unix_timestamp()))
+        })
     }
 }
 
@@ -134,7 +143,7 @@ mod tests {
         "cluster": "default",
         "kind": "connect-native:web"
       },
-      "asked_at": null,
+      "unsettled_until": null,
       "token": {
         "accessor_id": "6a1253d2-1785-24fd-91c2-f8e78c745511",
         "secret_sha256": "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"
@@ -152,7 +161,7 @@ mod tests {
         "partition": "p",
         "auth_method": "workloads"
       },
-      "asked_at": 1700000000,
+      "unsettled_until": 1700000000,
       "token": null,
       "release": "sent"
     }

@@ -229,6 +229,8 @@ impl Round<'_> {
                 self.mint(allocation, slots).await
             }
             Recorded::Outdated => Ok(None),
+            // Remembered grants do not show that the caller may ask at all.
+            Recorded::OverQuota if self.authority.grants_revision.is_some() => Ok(None),
             Recorded::OverQuota => Err(self.broker.over_quota(&allocation.owner)),
         }
     }

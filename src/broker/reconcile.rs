@@ -11,6 +11,7 @@ use std::{
 
 use futures::future::join_all;
 use time::OffsetDateTime;
+use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::{Broker, Cluster, Error, Health, Result, SWEEP_BUDGET, Session, access::Intent, session::Listed};
@@ -77,18 +78,25 @@ impl Broker {
         delete_orphans: Option<usize>,
     ) -> Result<Reconciled> {
         let actor = self.authorize_admin(credential, Intent::Write).await?.to_string();
-        let broker = self.clone();
-        self.detach(async move { broker.reconcile_all(&actor, delete_orphans.unwrap_or(0)).await }).await
+        let (broker, hung_up) = (self.clone(), CancellationToken::new());
+        let _waiting = hung_up.clone().drop_guard();
+        self.detach(async move { broker.reconcile_all(&actor, delete_orphans.unwrap_or(0), &hung_up).await }).await
     }
 
-    async fn reconcile_all(&self, actor: &str, delete_orphans: usize) -> Result<Reconciled> {
+    /// A pass that has begun is finished, but none begins for a caller that has hung up.
+    async fn reconcile_all(
+        &self,
+        actor: &str,
+        delete_orphans: usize,
+        hung_up: &CancellationToken,
+    ) -> Result<Reconciled> {
         // Half for the pass that is running, and half for ours.
         let give_up_at = Instant::now() + SWEEP_BUDGET / 2;
         let passes = self.clusters.values().map(async |cluster| {
             if *cluster.health() != Health::Up {
                 cluster.probe().await?;
             }
-            while Instant::now() < give_up_at {
+            while Instant::now() < give_up_at && !hung_up.is_cancelled() {
                 if let Some(found) = self.reconcile_if_due(cluster, Duration::ZERO, delete_orphans).await? {
                     return Ok(found);
                 }

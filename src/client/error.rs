@@ -18,7 +18,12 @@ use crate::{
 pub enum Error {
     /// A broker's own word. Its texts are safe to print.
     #[error("{} ({} {}, request {})", problem.detail, problem.status, problem.code, problem.request_id)]
-    Problem { problem: Box<Problem>, retry_after: Option<Duration> },
+    Problem {
+        problem: Box<Problem>,
+        retry_after: Option<Duration>,
+        /// No other broker was asked before this one.
+        is_first: bool,
+    },
     /// No answer, or one that no broker gives, such as a load balancer's error page. A write may have happened.
     #[error("no broker answered: {cause}")]
     Unreachable { cause: String, retry_after: Option<Duration> },
@@ -35,6 +40,11 @@ impl Error {
             Self::Problem { problem, .. } => Some(problem),
             Self::Unreachable { .. } => None,
         }
+    }
+
+    /// If not, another broker may still be working on the same call.
+    pub fn is_the_only_answer(&self) -> bool {
+        matches!(self, Self::Problem { is_first: true, .. })
     }
 
     /// Whether a broker answered with this one of [`code`].
@@ -75,7 +85,7 @@ impl Error {
         for text in [&mut problem.title, &mut problem.code, &mut problem.detail, &mut problem.request_id] {
             *text = printable(text, 1000);
         }
-        Self::Problem { problem: Box::new(problem), retry_after }
+        Self::Problem { problem: Box::new(problem), retry_after, is_first: true }
     }
 
     /// The more telling of two passing faults in one round: a broker's word, else every cause.

@@ -38,6 +38,11 @@ impl Client {
         Ok(Self { brokers, preferred: AtomicUsize::new(0), http })
     }
 
+    /// How long after a round begins the last broker that it asks may still be at work.
+    pub fn time_to_settle(&self, round_limit: Duration) -> Duration {
+        round_limit.min(DEFAULT_PATIENCE * self.brokers.len().saturating_sub(1) as u32) + DEFAULT_PATIENCE
+    }
+
     /// Calls made with a Consul token.
     pub fn with_token<'a>(&'a self, token: &'a Secret) -> Calls<'a> {
         self.calls(Some(token), None)
@@ -97,8 +102,11 @@ impl Calls<'_> {
                         None => error,
                     });
                 }
-                answer => {
+                mut answer => {
                     preferred.store(index, Ordering::Relaxed);
+                    if let Err(Error::Problem { is_first, .. }) = &mut answer {
+                        *is_first = asked == 0;
+                    }
                     return answer;
                 }
             }

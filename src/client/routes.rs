@@ -3,6 +3,7 @@
 use std::{convert::identity, time::Duration};
 
 use reqwest::Method;
+use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Calls, Error};
 use crate::{
@@ -67,11 +68,11 @@ impl Calls<'_> {
     }
 
     pub async fn revoke(&self, body: &RevocationRequest) -> Result<Revoked> {
-        self.with_patience(SWEEP_PATIENCE).round(Method::POST, "/v1/revocations", |request| request.json(body)).await
+        self.sweep("/v1/revocations", body).await
     }
 
     pub async fn reconcile(&self, body: &ReconcileRequest) -> Result<Reconciled> {
-        self.with_patience(SWEEP_PATIENCE).round(Method::POST, "/v1/reconcile", |request| request.json(body)).await
+        self.sweep("/v1/reconcile", body).await
     }
 
     pub async fn audit_list(&self, query: &AuditQuery) -> Result<Page<AuditEvent>> {
@@ -80,5 +81,15 @@ impl Calls<'_> {
 
     pub async fn status(&self) -> Result<Status> {
         self.round(Method::GET, "/v1/status", identity).await
+    }
+
+    /// A quick call goes first and finds a broker that answers, so that a frozen one does not get all the patience.
+    async fn sweep<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
+        if let Err(error) = self.status().await
+            && error.is_passing()
+        {
+            return Err(error);
+        }
+        self.with_patience(SWEEP_PATIENCE).round(Method::POST, path, |request| request.json(body)).await
     }
 }

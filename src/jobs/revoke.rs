@@ -35,6 +35,8 @@ const MAX_RETRY: Duration = Duration::from_secs(5 * 60);
 const MAX_RETRY_IN_OUTAGE: Duration = Duration::from_secs(3);
 /// After this many such failures with no success between them, one token a second probes for the rest.
 const OUTAGE_STREAK: u32 = 8;
+/// Requests in flight.
+const CROWD: usize = 16;
 
 pub struct Revoke {
     queue: Arc<Queue>,
@@ -76,13 +78,19 @@ impl Revoke {
         Self { queue, slots, outcomes, stop: stop.clone() }
     }
 
+    /// Half as many deletions run while a crowd waits for tokens. Where no rate limit shares Consul out, this does.
+    fn slots_for_one(&self) -> u32 {
+        let broker = &self.queue.broker;
+        if broker.detached.len() >= CROWD { broker.settings.revoke_parallelism.min(2) } else { 1 }
+    }
+
     /// Starts as many of `rows` as time and the cluster allow, and returns the rest.
     async fn start_deletions(&self, claim: &Arc<Claim>, rows: Vec<(Uuid, Token)>) -> Vec<Uuid> {
         let deadline = Instant::now() + MAX_PASS;
         let mut rows = rows.into_iter().enumerate();
         while let Some((index, (accessor, row))) = rows.next() {
             let turn = async {
-                let slot = self.slots.clone().acquire_owned().await.ok()?;
+                let slot = self.slots.clone().acquire_many_owned(self.slots_for_one()).await.ok()?;
                 self.queue.cluster.admit(Lane::Revoke, 1).await.ok().map(|()| slot)
             };
             let slot = tokio::time::timeout_at(deadline.into(), turn).await.ok().flatten();

@@ -40,21 +40,24 @@ impl<I: Clone + Send + Sync + 'static, O: Send + 'static> Batcher<I, O> {
         let db = db.clone();
         tokio::spawn(async move {
             while let Some(first) = receiver.recv().await {
-                let _turn = turn.0.lock().await;
+                let our_turn = turn.0.lock().await;
                 let waiting = iter::once(first).chain(iter::from_fn(|| receiver.try_recv().ok())).take(MAX_BATCH);
                 let (inputs, replies): (Vec<_>, Vec<_>) = waiting.filter(|(_, reply)| !reply.is_closed()).unzip();
                 let inputs: Arc<[I]> = inputs.into();
                 if inputs.is_empty() {
                     continue;
                 }
-                match run(db.clone(), inputs.clone()).await {
+                let outputs = run(db.clone(), inputs.clone()).await;
+                drop(our_turn);
+                match outputs {
                     // One request's failure must not fail its neighbours.
                     Err(error) if inputs.len() > 1 && error.may_be_one_rows_fault() => {
                         let retry = |(index, reply): (usize, Reply<O>)| {
                             let outputs = run(db.clone(), inputs[index..=index].into());
                             async { answer(vec![reply], outputs.await) }
                         };
-                        stream::iter(replies).enumerate().for_each_concurrent(RETRY_PARALLELISM, retry).await;
+                        let awaited = replies.into_iter().enumerate().filter(|(_, reply)| !reply.is_closed());
+                        stream::iter(awaited).for_each_concurrent(RETRY_PARALLELISM, retry).await;
                     }
                     outputs => answer(replies, outputs),
                 }

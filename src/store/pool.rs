@@ -12,6 +12,8 @@ use super::{Error, Result};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// A connection that has been idle this long must answer a ping within as long again.
 const TRUSTED_FOR: Duration = Duration::from_secs(1);
+/// A firewall may have forgotten it by then, and each ping into the void would cost a second.
+const MAX_IDLE: Duration = Duration::from_secs(60);
 /// So that a changed address is followed in the end.
 const MAX_AGE: Duration = Duration::from_secs(30 * 60);
 
@@ -77,7 +79,7 @@ impl managed::Manager for Connector {
     }
 
     async fn recycle(&self, connection: &mut PgConnection, metrics: &Metrics) -> RecycleResult<sqlx::Error> {
-        if metrics.age() > MAX_AGE {
+        if metrics.age() > MAX_AGE || metrics.last_used() > MAX_IDLE {
             return Err(RecycleError::message("too old"));
         }
         if metrics.last_used() > TRUSTED_FOR {

@@ -146,6 +146,32 @@ async fn release_waits_for_a_request_that_is_still_on_its_way() {
 }
 
 #[tokio::test]
+async fn a_request_that_may_be_on_its_way_keeps_back_no_other_release() {
+    let (stack, broker, machine) = granted().await;
+    let proxy = ConsulProxy::start(&broker.url);
+    let never_arrives = proxy.on(method("PUT"), Fault::HoldRequest);
+    let mut first = machine.run(&format!("--addr {}", proxy.url()), "true");
+    never_arrives.hit(1).await;
+    first.0.signal(Signal::TERM);
+    first.exits(143).await;
+
+    machine.run("", "true").exits(0).await;
+
+    stack.consul.wait_until_clean().await;
+}
+
+#[tokio::test]
+async fn one_brokers_refusal_does_not_settle_what_another_was_asked() {
+    let (_stack, broker, machine) = granted().await;
+    let proxy = ConsulProxy::start(&broker.url);
+    let _silent = proxy.on(method("PUT"), Fault::HoldRequest);
+    let fetch = |addresses: &str| format!("fetch --service ungranted --addr {addresses}");
+
+    assert!(!machine.expect(77, &fetch(&broker.url)).await.contains("still be working"));
+    assert_names(&machine.expect(77, &fetch(&format!("{},{}", proxy.url(), broker.url))).await, "still be working");
+}
+
+#[tokio::test]
 async fn a_call_passes_over_dead_frozen_and_foreign_addresses() {
     let (stack, broker, mut machine) = granted().await;
     let (dead, frozen, foreign) =
