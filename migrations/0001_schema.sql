@@ -100,7 +100,7 @@ CREATE TABLE allocations (
         WHEN 'ended' THEN ended_at IS NOT NULL AND end_reason IS NOT NULL AND pending_since IS NULL
         ELSE false END)
 );
-CREATE INDEX allocations_state ON allocations (state, id);
+CREATE INDEX allocations_state ON allocations (state, id) WHERE state <> 'pending';
 CREATE INDEX allocations_owner ON allocations (owner) WHERE ended_at IS NULL;
 CREATE INDEX allocations_expiry ON allocations (expires_at) WHERE ended_at IS NULL AND expires_at IS NOT NULL;
 CREATE INDEX allocations_pending ON allocations (pending_since) WHERE pending_since IS NOT NULL;

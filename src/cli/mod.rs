@@ -18,8 +18,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-
-const MAX_SERVER_THREADS: usize = 8;
+use tokio::runtime::Builder;
 
 /// A token broker for Consul: one token for each running copy of a service, revoked when the copy ends
 #[derive(Parser)]
@@ -48,17 +47,9 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let mut runtime = match command {
-        Command::Server(_) => {
-            // Requests mostly wait. A thread for every core would spend more on waking the others than it gained.
-            let cores = std::thread::available_parallelism().map_or(1, usize::from);
-            let mut runtime = tokio::runtime::Builder::new_multi_thread();
-            runtime.worker_threads((cores / 2).clamp(1, MAX_SERVER_THREADS));
-            runtime
-        }
-        _ => tokio::runtime::Builder::new_current_thread(),
-    };
-    let outcome = runtime.enable_all().build().map_err(Into::into).and_then(|runtime| {
+    let threads = if matches!(command, Command::Server(_)) { server_threads() } else { 1 };
+    let mut runtime = if threads > 1 { Builder::new_multi_thread() } else { Builder::new_current_thread() };
+    let outcome = runtime.worker_threads(threads).enable_all().build().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(run(command));
         // A thread that hangs on a file or a name lookup must not keep the process.
         runtime.shutdown_background();
@@ -68,6 +59,11 @@ pub fn main() -> ExitCode {
         output::tell(format_args!("sibroker: {error:#}\n"));
         ExitCode::FAILURE
     })
+}
+
+/// Requests mostly wait. With a thread for every core, the threads spend more on waking each other than they gain.
+fn server_threads() -> usize {
+    std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 8))
 }
 
 async fn run(command: Command) -> Result<ExitCode> {

@@ -40,6 +40,8 @@ impl<I: Clone + Send + Sync + 'static, O: Send + 'static> Batcher<I, O> {
         let db = db.clone();
         tokio::spawn(async move {
             while let Some(first) = receiver.recv().await {
+                // Lets the requests that are ready to run join in.
+                tokio::task::yield_now().await;
                 let our_turn = turn.0.lock().await;
                 let waiting = iter::once(first).chain(iter::from_fn(|| receiver.try_recv().ok())).take(MAX_BATCH);
                 let (inputs, replies): (Vec<_>, Vec<_>) = waiting.filter(|(_, reply)| !reply.is_closed()).unzip();

@@ -114,6 +114,7 @@ impl Store {
             QueryBuilder::new(format!("SELECT DISTINCT ON ({id}) a.id, a.created_at, a.expires_at FROM {from}"));
         sql.push(format_args!(" WHERE {id} > ")).push_bind(after.map_or("", Name::as_str));
         match states {
+            [AllocationState::Pending] => sql.push(" AND a.state = 'pending' AND a.pending_since IS NOT NULL"),
             [state] => sql.push(" AND a.state = ").push_bind(state),
             _ => sql.push(" AND a.state = ANY(").push_bind(states).push(")"),
         };

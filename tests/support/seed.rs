@@ -41,9 +41,10 @@ impl Postgres {
 }
 
 /// A full page, or a whole node's rows, of each list and filter over a seeded record.
-pub const SEEDED_PAGES: [&str; 16] = [
+pub const SEEDED_PAGES: [&str; 17] = [
     "/v1/allocations?after=8",
     "/v1/allocations?state=ended",
+    "/v1/allocations?state=pending",
     "/v1/allocations?node=seed-77",
     "/v1/allocations?service=svc-7",
     "/v1/allocations?grant=svc-7",
