@@ -2,6 +2,7 @@
 //!
 //! The work goes in rounds. Each reads the allocation, decides, and commits only if nothing has moved since; a round
 //! that loses a race is simply run again. So any number of repeats, on any replicas, agree on one set of tokens.
+//! The first round, [`Round::guess`], skips the read.
 
 use std::{
     collections::BTreeMap,

@@ -28,7 +28,7 @@ use crate::{
 /// A pass starts no deletion after this, so that all of them end within their claim.
 const MAX_PASS: Duration = Duration::from_secs(4);
 /// Lets outcomes gather, so that they share one check of our own token and one commit.
-const SETTLE_INTERVAL: Duration = Duration::from_millis(40);
+const SETTLE_INTERVAL: Duration = Duration::from_millis(100);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const MAX_RETRY: Duration = Duration::from_secs(5 * 60);
 /// For failures that are the cluster's and not the token's, so that work resumes soon after it recovers.
