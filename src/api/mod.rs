@@ -20,9 +20,6 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 use self::problem::Refusal;
 use crate::broker::{Broker, Error};
 
-/// Beyond this, requests are refused at once. Renewals, releases and probes are not counted.
-const MAX_IN_FLIGHT: usize = 4096;
-
 type Shared = Arc<Broker>;
 
 /// Each route is registered together with its OpenAPI entry.
@@ -55,13 +52,14 @@ fn metrics_route() -> OpenApiRouter<Shared> {
     OpenApiRouter::new().routes(routes!(probes::metrics))
 }
 
-pub fn router(broker: &Shared) -> Router {
+/// Past `max_in_flight`, requests are refused at once. Renewals, releases and probes are not counted.
+pub fn router(broker: &Shared, max_in_flight: usize) -> Router {
     let overloaded =
         async |_| Refusal::from(Error::Unavailable("this replica has too many requests in flight; try again".into()));
     let shed_load = ServiceBuilder::new()
         .layer(HandleErrorLayer::new(overloaded))
         .load_shed()
-        .layer(GlobalConcurrencyLimitLayer::new(MAX_IN_FLIGHT));
+        .layer(GlobalConcurrencyLimitLayer::new(max_in_flight));
     let mut routes = Router::from(v1_routes()).route_layer(shed_load).merge(lease_routes()).merge(health_routes());
     if broker.settings.metrics_listen.is_none() {
         routes = routes.merge(metrics_route());

@@ -43,8 +43,8 @@ pub struct Listeners {
 }
 
 impl Listeners {
-    pub fn new() -> Self {
-        let room = Arc::new(Semaphore::new(connection_limit()));
+    pub fn new(connections: usize) -> Self {
+        let room = Arc::new(Semaphore::new(connections));
         Self { room, crowded: Arc::default(), closing: CancellationToken::new(), open: TaskTracker::new() }
     }
 
@@ -176,7 +176,7 @@ impl Activity {
 }
 
 /// Raises the limit on open files as far as it goes, and leaves half of them for Consul and Postgres.
-fn connection_limit() -> usize {
+pub fn connection_limit() -> usize {
     let mut limit = getrlimit(Resource::Nofile);
     limit.current = limit.maximum;
     setrlimit(Resource::Nofile, limit).ok();

@@ -52,12 +52,15 @@ pub async fn run(settings: Settings) -> Result<()> {
         () = &mut stop => return Ok(()),
     };
 
-    let listeners = Listeners::new();
+    let connections = listener::connection_limit();
+    let listeners = Listeners::new(connections);
     if let Some(address) = broker.settings.metrics_listen {
         let address = listeners.serve(address, api::metrics_router(&broker), None).context("metrics_listen")?;
         tracing::info!(metrics_address = %address, "serving metrics");
     }
-    let address = listeners.serve(broker.settings.listen, api::router(&broker), tls.clone()).context("listen")?;
+    // Requests that wait for Consul must leave connections for renewals.
+    let router = api::router(&broker, connections / 2);
+    let address = listeners.serve(broker.settings.listen, router, tls.clone()).context("listen")?;
     tracing::info!(%address, tls = tls.is_some(), deployment = %broker.deployment, version = broker.replica.version, "listening");
     let jobs = Jobs::start(&broker, tls);
 

@@ -9,7 +9,6 @@ use std::{
 };
 
 use futures::future::join_all;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
@@ -157,17 +156,23 @@ async fn slow_and_idle_connections_are_closed_and_keep_nobody_out() {
     rig.releases_cleanly(&broker, &served).await;
 }
 
-#[tokio::test]
-async fn more_idle_connections_than_it_can_hold_keep_nobody_out() {
-    let (rig, scratch, port) = (Rig::start().await, Scratch::new("broker").unwrap(), Port::reserve().unwrap());
+/// It takes half as many connections as it may open files, and a quarter as many requests.
+async fn broker_with_few_files(rig: &Rig, files: usize) -> (Http, Port, (Process, Scratch)) {
+    let (scratch, port) = (Scratch::new("broker").unwrap(), Port::reserve().unwrap());
     let server = rig.setup().set("listen", port.address().to_string()).command("server", &scratch);
     let mut with_few_files = Command::new("/bin/sh");
-    with_few_files.args(["-c", r#"ulimit -n 128 && exec "$0" server"#]).arg(server.get_program());
+    with_few_files.args(["-c", &format!(r#"ulimit -n {files} && exec "$0" server"#)]).arg(server.get_program());
     with_few_files.env_clear().envs(server.get_envs().filter_map(|(name, value)| Some((name, value?))));
     let mut process =
         Process::spawn(with_few_files.current_dir(scratch.path()), &scratch.join("log"), Signal::KILL).unwrap();
     process.wait_until(|| async { Ok(TcpStream::connect(port.address()).await.map(drop)?) }).await.unwrap();
-    let broker = Http::new(format!("http://{}", port.address()));
+    (Http::new(format!("http://{}", port.address())), port, (process, scratch))
+}
+
+#[tokio::test]
+async fn more_idle_connections_than_it_can_hold_keep_nobody_out() {
+    let rig = Rig::start().await;
+    let (broker, port, _running) = broker_with_few_files(&rig, 128).await;
 
     // After a request, a connection may stay idle for longer than the good caller would wait.
     let idle = (0..200).map(|_| connect_and_send(port.address(), "GET /healthz HTTP/1.1\r\nHost: sibroker\r\n\r\n"));
@@ -179,17 +184,16 @@ async fn more_idle_connections_than_it_can_hold_keep_nobody_out() {
 
 #[tokio::test]
 async fn puts_that_wait_for_consul_crowd_out_no_renewal_or_release() {
-    const MORE_THAN_IT_ADMITS: usize = 4200;
-    let files = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
-    let (rig, broker) = Rig::with_broker().await;
+    const MORE_THAN_IT_ADMITS: usize = 100;
+    let rig = Rig::start().await;
+    let (broker, port, _running) = broker_with_few_files(&rig, 256).await;
     let held = rig.issue_many(&broker, "app", 2).await;
     let _hanging = rig.proxy.on(When::any(), Fault::HoldRequest);
     let body = allocation_of("web").to_string();
     let put = format!("{}Content-Length: {}\r\n\r\n{body}", head_of_a_put(&rig.admin), body.len());
     let waiter = async || {
         loop {
-            connect_and_send(broker.address(), &put).await.read_u8().await.ok();
+            connect_and_send(port.address(), &put).await.read_u8().await.ok();
             tokio::time::sleep(Duration::from_millis(500)).await;
         }
     };
