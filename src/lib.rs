@@ -1,22 +1,21 @@
-//! A token broker for Consul. The product is the `sibroker` binary and its HTTP API; this crate has no other surface.
+//! A token broker for Consul. The product is the `sibroker` binary and its HTTP API.
+//!
+//! The binary holds two programs, which never import each other: the broker in `server`, and the commands that run
+//! beside a service in `node`. `cli` starts either. The other modules are what they share.
 
 #![warn(clippy::unwrap_used)]
 
-mod agent;
-mod api;
-mod broker;
 mod cli;
 mod client;
 mod consul;
-mod dev;
 mod exit;
 mod files;
-mod jobs;
-mod metrics;
 mod model;
+mod node;
+/// Public only so that this package's own tests and benchmarks can reach it. It may change in any release.
+#[doc(hidden)]
+pub mod sandbox;
 mod server;
-mod settings;
-mod store;
 mod tls;
 mod wire;
 

@@ -7,7 +7,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    settings::{Settings, Sources},
+    server::settings::{Settings, Sources},
     tls::ClientTls,
 };
 

@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::{agent, client::Connection};
+use crate::{client::Connection, node};
 
 /// Give back a token that `fetch` wrote, and remove its files. It needs no Consul token
 #[derive(clap::Args)]
@@ -12,13 +12,13 @@ use crate::{agent, client::Connection};
 Exit codes: 75 try again later; 77 refused; 2 usage.")]
 pub struct Args {
     #[command(flatten)]
-    instance: agent::InstanceOptions,
+    instance: node::InstanceOptions,
     #[command(flatten)]
     connection: Connection,
 }
 
 impl Args {
     pub async fn run(self) -> Result<ExitCode> {
-        Ok(agent::exit_code(agent::release(&self.instance, &self.connection).await))
+        Ok(node::exit_code(node::release(&self.instance, &self.connection).await))
     }
 }

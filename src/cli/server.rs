@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::settings::{Settings, Sources};
+use crate::server::settings::{Settings, Sources};
 
 /// Run the broker
 ///

@@ -13,7 +13,7 @@ mod task;
 pub use backoff::backoff;
 pub use keyring::{Key, KeyId, Keyring, Salt};
 pub use mark::{Mark, RESERVED_META_PREFIX};
-pub use name::{Name, NodePrefix, ServiceName};
+pub use name::*;
 pub use scope::{DEFAULT_CLUSTER, Scope, default_cluster};
 pub use secret::{Digest, Secret, random_bytes, random_hex};
 pub use span::{Lease, Span};

@@ -58,6 +58,27 @@ validated_text!(
     "a service name must be 1 to 256 characters of a-z, 0-9, '_' and '-', and start and end with a letter or digit"
 );
 
+#[allow(dead_code)]
+pub type AllocationId = Name;
+#[allow(dead_code)]
+pub type TaskName = Name;
+#[allow(dead_code)]
+pub type NodeName = Name;
+#[allow(dead_code)]
+pub type GrantName = Name;
+#[allow(dead_code)]
+pub type ClusterName = Name;
+#[allow(dead_code)]
+pub type AuthMethodName = Name;
+#[allow(dead_code)]
+pub type NamespaceName = Name;
+#[allow(dead_code)]
+pub type PartitionName = Name;
+#[allow(dead_code)]
+pub type RoleName = Name;
+#[allow(dead_code)]
+pub type PolicyName = Name;
+
 fn is_name_prefix(text: &str) -> bool {
     text.len() <= 128 && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
 }

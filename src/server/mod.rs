@@ -1,6 +1,12 @@
 //! One replica, from start to drain.
 
+mod api;
+mod broker;
+mod jobs;
 mod listener;
+mod metrics;
+pub mod settings;
+pub mod store;
 
 use std::{sync::Arc, time::Duration};
 
@@ -11,11 +17,11 @@ use tokio::{
 };
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
-use self::listener::Listeners;
-use crate::{
+use self::{
     api,
     broker::{Broker, Cluster, REQUEST_BUDGET},
     jobs::Jobs,
+    listener::Listeners,
     metrics::Metrics,
     settings::{LogFormat, Settings},
     store::{self, Database, Store},

@@ -286,7 +286,7 @@ async fn an_unknown_id_is_not_found() {
 #[tokio::test]
 async fn a_secret_outlives_a_key_rotation_and_the_loss_of_its_key() {
     let stack = Stack::start().await;
-    let keygen = || servers::output_of(sibroker().arg("keygen")).unwrap();
+    let keygen = || sandbox::output_of(sibroker().arg("keygen")).unwrap();
     let (old, new) = (keygen(), keygen());
     let broker = stack.setup().file("keys", old.as_str()).start().await;
     let issued = stack.issue(&broker, "before").await;

@@ -15,7 +15,7 @@ async fn consul_login_gets_a_tracked_token_and_consul_logout_ends_it() {
     let consul = |arguments: &[&str]| {
         let mut command = stack.consul.cli();
         command.env("CONSUL_HTTP_ADDR", &broker.url).current_dir(broker.scratch.path()).args(arguments);
-        servers::output_of(&mut command)
+        sandbox::output_of(&mut command)
     };
     let method = format!("-method={AUTH_METHOD}");
     let arguments = ["login", &method, "-bearer-token-file=jwt", "-token-sink-file=sink"];
@@ -32,7 +32,7 @@ async fn consul_login_gets_a_tracked_token_and_consul_logout_ends_it() {
     let accessor = token["AccessorID"].as_str().unwrap();
     let mut list = sibroker();
     list.args(["token", "list"]).env("SIBROKER_ADDR", &broker.url).env("SIBROKER_TOKEN", &stack.admin);
-    assert!(servers::output_of(&mut list).unwrap().contains(accessor));
+    assert!(sandbox::output_of(&mut list).unwrap().contains(accessor));
     let allocation = &stack.list(broker, "/v1/allocations?node=web-07").await[0];
     assert!(allocation["state"] == "active" && allocation["expires_at"].is_null(), "{allocation}");
 

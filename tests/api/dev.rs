@@ -25,11 +25,11 @@ impl Machine {
             fs::set_permissions(scratch.join(folder), fs::Permissions::from_mode(mode)).unwrap();
         }
         // Where they are, another user may not reach them.
-        for program in [env!("CARGO_BIN_EXE_sibroker").into(), servers::find_program("consul").unwrap()] {
+        for program in [env!("CARGO_BIN_EXE_sibroker").into(), sandbox::find_program("consul").unwrap()] {
             let (original, here) =
                 (program.canonicalize().unwrap(), scratch.join("bin").join(program.file_name().unwrap()));
             if fs::hard_link(&original, &here).is_err() {
-                servers::output_of(Command::new("cp").arg(original).arg(here)).unwrap();
+                sandbox::output_of(Command::new("cp").arg(original).arg(here)).unwrap();
             }
         }
         Self { scratch, user }
@@ -115,7 +115,7 @@ async fn its_suggestions_work_as_printed_and_ctrl_c_leaves_nothing() {
         let suggestions = log.lines().skip_while(|line| !line.contains("paste")).filter(|line| line.starts_with("  "));
         let script = suggestions.collect::<Vec<_>>().join("\n");
         assert!(script.lines().last().unwrap().starts_with("  sibroker run "));
-        let shown = servers::output_of(machine.command(Path::new("/bin/sh")).args(["-ec", &script])).unwrap();
+        let shown = sandbox::output_of(machine.command(Path::new("/bin/sh")).args(["-ec", &script])).unwrap();
         assert!(["secret_id", "demo", "_sibroker ["].iter().all(|proof| shown.contains(proof)), "{shown}");
 
         dev.signal(Signal::INT);
@@ -163,7 +163,7 @@ fn the_examples_of_the_api_page_work() {
     let blocks = include_str!("../../docs/api.md").split("```sh\n").skip(1);
     let script: String = blocks.map(|block| block.split("```").next().unwrap()).collect();
 
-    let shown = servers::output_of(Machine::new(None).dev().args(["--", "bash", "-euc", &script])).unwrap();
+    let shown = sandbox::output_of(Machine::new(None).dev().args(["--", "bash", "-euc", &script])).unwrap();
 
     for proof in ["secret_id", r#""end_reason":"released""#, r#""allowed":true"#, "token.issued", "expiry_held"] {
         assert!(shown.contains(proof), "{proof} is not in {shown}");
@@ -183,7 +183,7 @@ fn consuls_configuration_follows_its_version() {
         let script = format!("#!/bin/sh\n[ $1 = version ] && echo 'Consul v{version}' && exit\n/bin/cat config.json\n");
         // Through `install`, as a file that this process wrote may still be open in another thread's fork.
         let draft = folder.write("draft", script).unwrap();
-        servers::output_of(Command::new("install").arg(draft).arg(folder.join("consul"))).unwrap();
+        sandbox::output_of(Command::new("install").arg(draft).arg(folder.join("consul"))).unwrap();
         let path = format!("{}:{}", folder.path().display(), std::env::var("PATH").unwrap());
 
         let said = String::from_utf8(sibroker().arg("dev").env("PATH", path).output().unwrap().stderr).unwrap();

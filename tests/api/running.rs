@@ -148,7 +148,7 @@ async fn metrics_pass_promtool_and_count_what_happened() {
     let page = broker.get("/metrics").await.text;
     assert!(!page.contains("a-particular"), "a caller's text must not make new series");
     let file = std::fs::File::open(broker.scratch.write("metrics", page).unwrap()).unwrap();
-    servers::output_of(Command::new("promtool").args(["check", "metrics"]).stdin(file)).unwrap();
+    sandbox::output_of(Command::new("promtool").args(["check", "metrics"]).stdin(file)).unwrap();
 }
 
 #[tokio::test]

@@ -99,7 +99,7 @@ async fn a_bad_setting_stops_the_start_and_is_named() {
 #[test]
 fn help_shows_the_defaults_and_no_secret() {
     let secrets = ["SIBROKER_DATABASE_URL", "DATABASE_URL", "CONSUL_HTTP_TOKEN"].map(|name| (name, "hunter2"));
-    let help = servers::output_of(sibroker().args(["server", "--help"]).envs(secrets)).unwrap();
+    let help = sandbox::output_of(sibroker().args(["server", "--help"]).envs(secrets)).unwrap();
     assert!(!help.contains("hunter2"));
 
     let help = help.split_whitespace().collect::<Vec<_>>().join(" ");

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use crate::{
     rig::{Rig, from_env},
-    support::{Scratch, new_key, servers::find_program},
+    support::{Scratch, new_key, sandbox::find_program},
 };
 
 const CHECKS: &str = "not_a_server_error,status_code_conformance,content_type_conformance,\

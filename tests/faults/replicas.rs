@@ -9,7 +9,7 @@ use crate::{
     support::{
         Broker, Port, Postgres, Process, Scratch, Signal, eventually,
         proxy::{Fault, When},
-        servers::find_program,
+        sandbox::find_program,
     },
     workload::{Held, only},
 };

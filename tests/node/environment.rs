@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, os::unix::fs::MetadataExt, process::Command
 
 use crate::{
     machine::*,
-    support::{servers::output_of, *},
+    support::{sandbox::output_of, *},
 };
 
 type Variables = BTreeMap<String, String>;

@@ -12,7 +12,7 @@ use std::{
 
 use nix::unistd::{Uid, User};
 
-use crate::{machine::*, support::servers::output_of};
+use crate::{machine::*, support::sandbox::output_of};
 
 /// Only root can act for another user. Debian's `postgres` has a supplementary group.
 fn task_user() -> User {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, process::Command};
 
 use crate::{
     between,
-    support::{servers::output_of, *},
+    support::{sandbox::output_of, *},
 };
 
 pub fn output(line: &str) -> String {

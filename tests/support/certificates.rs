@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use time::{Duration, OffsetDateTime};
 use uuid::Uuid;
 
-use super::{Http, Port, Scratch, servers::http_client};
+use super::{Http, Port, Scratch, sandbox::http_client};
 
 /// A private certificate authority. Its files, and those of what it issues, last as long as it does.
 pub struct Authority {

@@ -1,11 +1,16 @@
-use std::{collections::BTreeSet, path::PathBuf, process::Command};
+use std::{
+    collections::BTreeSet,
+    ops::{Deref, DerefMut},
+    path::PathBuf,
+    process::Command,
+};
 
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{
     Http, eventually,
-    servers::{Consul, ConsulOptions, ConsulRole, ConsulToken, policy},
+    sandbox::{self, ConsulOptions, ConsulRole, ConsulToken, policy},
 };
 
 /// An in-memory server of this test's own.
@@ -23,7 +28,28 @@ pub fn oldest_consul() -> PathBuf {
     std::env::var_os("SIBROKER_TEST_OLDEST_CONSUL").expect("run scripts/test, which fetches Consul 1.7.3").into()
 }
 
+/// The sandbox's Consul, with the short ways that tests use. They panic on failure.
+pub struct Consul(sandbox::Consul);
+
+impl Deref for Consul {
+    type Target = sandbox::Consul;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl DerefMut for Consul {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
+}
+
 impl Consul {
+    pub async fn start(options: ConsulOptions) -> anyhow::Result<Self> {
+        sandbox::Consul::start(options).await.map(Self)
+    }
+
     /// A server whose state survives `restart`.
     pub async fn on_disk() -> Self {
         Self::start(ConsulOptions { role: ConsulRole::Disk, ..Default::default() }).await.unwrap()

@@ -4,7 +4,7 @@ use futures::future::BoxFuture;
 use reqwest::{Method, header::HeaderMap};
 use serde_json::Value;
 
-use super::servers::http_client;
+use super::sandbox::http_client;
 
 /// A client for one server: `http.put("/v1/...").token(secret).json(body).await.expect(201)`.
 #[derive(Clone)]

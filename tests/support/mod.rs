@@ -14,23 +14,21 @@ mod proxy_listener;
 mod proxy_modern;
 pub mod proxy_postgres;
 mod seed;
-#[path = "../../src/dev/servers/mod.rs"]
-pub mod servers;
 mod stack;
 mod wait;
 
+pub use ::sibroker::sandbox::{
+    self, ConsulOptions, ConsulRole, ConsulToken, Port, PostgresOptions, Process, Scratch, policy,
+};
 pub use broker::{Broker, BrokerSetup, new_key, sibroker};
 pub use certificates::{Authority, Identity};
-pub use consul::{consul, consul_with, oldest_consul};
+pub use consul::{Consul, consul, consul_with, oldest_consul};
 pub use http::{Http, Reply, Request};
 pub use jwt::{AUTH_METHOD, Issuer, service_claims, task_claims};
-pub use postgres::{postgres, postgres_with};
+pub use postgres::{Postgres, postgres, postgres_with};
 pub use proxy::{ConsulProxy, Fault, When};
 pub use rustix::process::Signal;
 pub use seed::SEEDED_PAGES;
 pub use serde_json::{Value, json};
-pub use servers::{
-    Consul, ConsulOptions, ConsulRole, ConsulToken, Port, Postgres, PostgresOptions, Process, Scratch, policy,
-};
 pub use stack::{Stack, allocation_of};
 pub use wait::{eventually, eventually_within, throughout};

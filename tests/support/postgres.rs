@@ -1,8 +1,13 @@
-use std::{io::Write, process::Stdio, sync::LazyLock};
+use std::{
+    io::Write,
+    ops::{Deref, DerefMut},
+    process::Stdio,
+    sync::LazyLock,
+};
 
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
-use super::servers::{DataFolder, Postgres, PostgresOptions, output_of};
+use super::sandbox::{self, DataFolder, PostgresOptions, output_of};
 
 /// Never dropped: its folder goes a second after the test binary exits.
 static TEMPLATE: LazyLock<DataFolder> = LazyLock::new(|| DataFolder::create().unwrap());
@@ -14,10 +19,31 @@ pub async fn postgres() -> Postgres {
 
 pub async fn postgres_with(options: PostgresOptions) -> Postgres {
     let folder = tokio::task::spawn_blocking(|| TEMPLATE.copy().unwrap()).await.unwrap();
-    Postgres::start_in(folder, options).await.unwrap()
+    Postgres(sandbox::Postgres::start_in(folder, options).await.unwrap())
+}
+
+/// The sandbox's Postgres, with the short ways that tests use. They panic on failure.
+pub struct Postgres(sandbox::Postgres);
+
+impl Deref for Postgres {
+    type Target = sandbox::Postgres;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl DerefMut for Postgres {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
 }
 
 impl Postgres {
+    pub async fn start(options: PostgresOptions) -> anyhow::Result<Self> {
+        sandbox::Postgres::start(options).await.map(Self)
+    }
+
     /// Stops it with no checkpoint. `restart` brings it back.
     pub fn crash(&mut self) {
         self.process.kill();

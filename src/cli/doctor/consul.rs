@@ -2,7 +2,7 @@ use super::Report;
 use crate::{
     consul::{Client, Error, Right},
     model::Name,
-    settings::ClusterSettings,
+    server::settings::ClusterSettings,
 };
 
 const TOKEN_FIX: &str =

@@ -1,8 +1,10 @@
 use super::Report;
 use crate::{
     model::Keyring,
-    settings::Settings,
-    store::{Database, Store},
+    server::{
+        settings::Settings,
+        store::{Database, Store},
+    },
 };
 
 const SUBJECT: &str = "postgres";

@@ -12,7 +12,7 @@ use time::OffsetDateTime;
 use super::output;
 use crate::{
     model::printable,
-    settings::{Settings, Sources},
+    server::settings::{Settings, Sources},
 };
 
 /// Clocks this far apart break certificates, JWTs and Consul's expiry. Leases use the database's clock alone.

@@ -4,7 +4,7 @@ use time::{Duration, OffsetDateTime};
 use x509_parser::prelude::{FromDer, X509Certificate};
 
 use super::Report;
-use crate::{settings::Settings, tls};
+use crate::{server::settings::Settings, tls};
 
 const RENEW_WITHIN: Duration = Duration::days(14);
 

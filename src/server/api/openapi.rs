@@ -1,0 +1,256 @@
+//! The OpenAPI document, made from the routes. A route lists only the error statuses that are particular to it; their
+//! texts, and the errors that every route has, are added here.
+
+use std::sync::LazyLock;
+
+use axum::{http::header, response::IntoResponse};
+use utoipa::{
+    OpenApi,
+    openapi::{
+        ContentBuilder, HeaderBuilder, ObjectBuilder, Ref, RefOr, ResponseBuilder, Type,
+        example::ExampleBuilder,
+        path::Operation,
+        security::{ApiKey, ApiKeyValue, Http, HttpAuthScheme, SecurityScheme},
+    },
+};
+use utoipa_axum::router::OpenApiRouter;
+
+use super::problem::Refusal;
+use crate::{
+    model::{EndReason, default_cluster},
+    server::broker::Error,
+    wire::Problem,
+};
+
+#[derive(OpenApi)]
+#[openapi(
+    info(
+        title = "sibroker",
+        description = "Gives each running copy of a service its own Consul token, and revokes it when the copy ends.\n\n\
+            Bodies are JSON whatever the Content-Type, `null` means absent, and an unknown field is an error. \
+            Every write but Consul's own login can be repeated, on any replica.",
+    ),
+    security(("consul_token" = []), ("bearer" = [])),
+    components(schemas(Problem)),
+    paths(serve),
+)]
+struct Document;
+
+// The document is fixed at compile time, and a test renders it.
+static YAML: LazyLock<String> = LazyLock::new(|| document().to_yaml().expect("the OpenAPI document is not YAML"));
+
+/// This document
+#[utoipa::path(
+    get, path = "/openapi.yaml", tag = "probes", operation_id = "openapi", security(()),
+    responses((status = 200, description = "OpenAPI 3.1.", content_type = "application/yaml")),
+)]
+pub async fn serve() -> impl IntoResponse {
+    ([(header::CONTENT_TYPE, "application/yaml")], YAML.as_str())
+}
+
+fn document() -> utoipa::openapi::OpenApi {
+    let routes = OpenApiRouter::with_openapi(Document::openapi());
+    let mut document = routes
+        .merge(super::v1_routes())
+        .merge(super::lease_routes())
+        .merge(super::health_routes())
+        .merge(super::metrics_route())
+        .into_openapi();
+    document.info.license = None;
+
+    let header_key = |name, about| SecurityScheme::ApiKey(ApiKey::Header(ApiKeyValue::with_description(name, about)));
+    let components = document.components.get_or_insert_default();
+    components.add_security_scheme("consul_token", header_key("X-Consul-Token", "The caller's Consul token."));
+    components.add_security_scheme("bearer", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
+    components.add_security_scheme("lease_key", header_key("X-Lease-Key", "The allocation's lease key."));
+
+    let errors = errors();
+    for same_status in errors.chunk_by(|a, b| a.0.status_and_code().0 == b.0.status_and_code().0) {
+        let status = same_status[0].0.status_and_code().0;
+        components.responses.insert(format!("Error{}", status.as_u16()), error_response(same_status).into());
+    }
+    for (path, item) in &mut document.paths.paths {
+        for operation in [&mut item.get, &mut item.put, &mut item.post, &mut item.delete].into_iter().flatten() {
+            add_errors(operation, path.starts_with("/v1/"));
+        }
+    }
+    document
+}
+
+fn add_errors(operation: &mut Operation, is_api: bool) {
+    let responses = &mut operation.responses.responses;
+    let mut statuses: Vec<String> = responses.keys().filter(|status| !status.starts_with('2')).cloned().collect();
+    if is_api {
+        statuses.extend(["400", "401", "403", "405", "422", "429", "503"].map(String::from));
+    }
+    statuses.extend(operation.request_body.as_ref().map(|_| "413".to_owned()));
+    for status in statuses {
+        responses.insert(status.clone(), RefOr::Ref(Ref::from_response_name(format!("Error{status}"))));
+    }
+}
+
+/// Each error code with an example and its meaning, in order of status.
+fn errors() -> Vec<(Refusal, &'static str)> {
+    let broker = |error: fn(String) -> Error, detail: &str| Refusal::from(error(detail.to_owned()));
+    vec![
+        (
+            broker(Error::Invalid, "tasks: there must be 1 to 32"),
+            "malformed input or an unknown cluster; the field is named",
+        ),
+        (
+            broker(Error::Unauthenticated, "cluster default does not know this Consul token"),
+            "no credential or an unknown one, a wrong lease key, or a JWT that Consul rejects",
+        ),
+        (
+            broker(Error::Denied, "auth method other is not among the auth_methods of cluster default"),
+            "the caller is known and may not do this; the rule or grant that would allow it is named",
+        ),
+        (broker(Error::NotFound, "there is no allocation web.7f3a"), "no such allocation, grant or route"),
+        (Refusal::WrongMethod, "the route does not take this method"),
+        (
+            broker(Error::Conflict, "allocation web.7f3a has another node or other tasks; use a new ID"),
+            "the ID is held by another owner or with other tasks, or a grant's service or scope would change",
+        ),
+        (Error::Ended(EndReason::Expired).into(), "`end_reason` says how"),
+        (Refusal::TooLarge, "the body is past 256 KiB"),
+        (
+            broker(Error::ConsulRejected, "task app: cluster default has no auth method nomad-workloads"),
+            "Consul refused for good, with its reason",
+        ),
+        (Error::AclDisabled(default_cluster()).into(), "the cluster has ACLs turned off"),
+        (
+            broker(Error::RateLimited, "too much is waiting for cluster default (see rate_limit); try again"),
+            "a rate limit's queue is full",
+        ),
+        (
+            broker(
+                Error::QuotaExceeded,
+                "node:web-01 would hold more than 1000 live tokens (caller_quota); release some",
+            ),
+            "the owner holds too many tokens",
+        ),
+        (
+            broker(Error::Unavailable, "this replica is shutting down; try another"),
+            "Consul, Postgres or the broker's own Consul token is out, or this replica is draining",
+        ),
+    ]
+}
+
+fn error_response(errors: &[(Refusal, &str)]) -> ResponseBuilder {
+    let problems: Vec<_> =
+        errors.iter().map(|(refusal, meaning)| (refusal.problem("9f2c41d07be3a856"), meaning)).collect();
+    let meanings: Vec<_> =
+        problems.iter().map(|(problem, meaning)| format!("`{}`: {meaning}.", problem.code)).collect();
+    let examples = problems
+        .iter()
+        .map(|(problem, _)| (&problem.code, ExampleBuilder::new().value(serde_json::to_value(problem).ok())));
+    let content = ContentBuilder::new().schema(Some(Ref::from_schema_name("Problem"))).examples_from_iter(examples);
+    let response =
+        ResponseBuilder::new().description(meanings.join(" ")).content("application/problem+json", content.build());
+    if !problems[0].0.retryable {
+        return response;
+    }
+    let seconds = ObjectBuilder::new().schema_type(Type::Integer);
+    response
+        .header("Retry-After", HeaderBuilder::new().schema(Some(seconds)).description(Some("Seconds to wait.")).build())
+}
+
+pub mod examples {
+    use serde_json::{Value, json};
+
+    const AT: &str = "2026-03-01T09:30:00Z";
+    const ACCESSOR: &str = "019ca8b6-31c0-7e55-9d3a-6b1f0c2e8a47";
+
+    pub fn token() -> Value {
+        json!({
+            "allocation": "web.7f3a", "task": "proxy", "node": "web-01", "service": "web", "cluster": "default",
+            "datacenter": "dc1", "namespace": null, "partition": null, "state": "active", "accessor_id": ACCESSOR,
+            "grant": "web", "auth_method": null, "created_at": AT,
+        })
+    }
+
+    pub fn allocation() -> Value {
+        json!({
+            "id": "web.7f3a", "node": "web-01", "owner": "node:web-01", "state": "active", "end_reason": null,
+            "lease": "24h", "expires_at": "2026-03-02T09:30:00Z", "created_at": AT, "ended_at": null, "tokens": [token()],
+        })
+    }
+
+    pub fn issued() -> Value {
+        let mut issued = allocation();
+        issued["lease_key"] = "...".into();
+        issued["tokens"][0]["secret_id"] = "...".into();
+        issued
+    }
+
+    pub fn ended() -> Value {
+        let mut ended = allocation();
+        ended["state"] = "ended".into();
+        ended["end_reason"] = "released".into();
+        ended["ended_at"] = "2026-03-01T17:00:00Z".into();
+        ended["tokens"][0]["state"] = "revoking".into();
+        ended
+    }
+
+    pub fn grant() -> Value {
+        json!({
+            "name": "web", "service": "web", "node": null, "node_prefix": "web-", "cluster": "default", "namespace": null,
+            "partition": null, "global": false, "roles": [], "policies": [], "created_at": AT, "updated_at": AT,
+        })
+    }
+
+    pub fn audit_event() -> Value {
+        json!({
+            "id": 17, "at": AT, "action": "token.released", "actor": "lease-key", "allocation": "web.7f3a",
+            "accessor_id": ACCESSOR, "service": "web", "node": "web-01", "grant": "web", "detail": null,
+        })
+    }
+
+    pub fn status() -> Value {
+        let backlog = json!({"tokens": 0, "oldest_seconds": 0.0});
+        json!({
+            "deployment": "7d0c5a52-9b1e-4c63-8f27-3e6a1d94b0c8", "version": "0.1.0",
+            "tokens": {"pending": 0, "active": 12, "missing": 0, "revoking": 0, "revoked": 3},
+            "expiry_held": false, "backlog": backlog,
+            "replicas": [{"id": "c41f7e08-52ad-4b39-a6d1-90e3b7f25c64", "host": "broker-1", "version": "0.1.0", "started_at": AT}],
+            "clusters": [{
+                "name": "default", "health": "up", "error": null, "datacenter": "dc1", "backlog": backlog, "orphans": 0,
+                "reconciled_at": AT,
+            }],
+            "keys": [{"fingerprint": "5f3a9c0e71d2b846", "live_tokens": 12, "loaded": true, "current": true}],
+            "loops": [{"name": "revoke", "cluster": "default", "last_pass_at": AT, "seconds": 0.001, "done": 0, "error": null}],
+        })
+    }
+
+    pub fn page(item: Value) -> Value {
+        json!({ "items": [item], "next": null })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire;
+
+    #[test]
+    fn the_published_document_matches_the_routes() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/openapi.yaml");
+        if std::env::var_os("UPDATE_OPENAPI").is_some() {
+            std::fs::write(path, &*YAML).unwrap();
+        }
+        let published = std::fs::read_to_string(path).unwrap();
+        assert!(published == *YAML, "openapi.yaml has drifted; run UPDATE_OPENAPI=1 cargo test --lib openapi");
+    }
+
+    #[test]
+    fn the_examples_are_what_the_server_would_send() {
+        fn round_trip<T: serde::Serialize + serde::de::DeserializeOwned>(example: serde_json::Value) {
+            assert_eq!(serde_json::to_value(serde_json::from_value::<T>(example.clone()).unwrap()).unwrap(), example);
+        }
+        round_trip::<wire::IssuedAllocation>(examples::issued());
+        round_trip::<wire::Page<wire::Allocation>>(examples::page(examples::ended()));
+        round_trip::<wire::Status>(examples::status());
+        round_trip::<wire::Grant>(examples::grant());
+        round_trip::<wire::AuditEvent>(examples::audit_event());
+    }
+}

@@ -1,0 +1,202 @@
+//! From the broker's types to the API's.
+
+use crate::{
+    model::{KeyId, TokenState},
+    server::{
+        broker::{self, Broker, Finding, Health},
+        store,
+    },
+    wire,
+};
+
+pub fn allocation(allocation: store::Allocation) -> wire::Allocation {
+    wire::Allocation {
+        id: allocation.id,
+        node: allocation.node,
+        owner: allocation.owner,
+        state: allocation.state,
+        end_reason: allocation.end_reason,
+        lease: allocation.lease,
+        expires_at: allocation.expires_at,
+        created_at: allocation.created_at,
+        ended_at: allocation.ended_at,
+        tokens: allocation.tokens.into_iter().map(held_token).collect(),
+    }
+}
+
+pub fn issued(issued: broker::Issued) -> wire::IssuedAllocation {
+    let mut allocation = allocation(issued.allocation);
+    allocation.tokens.iter_mut().zip(issued.secrets).for_each(|(token, secret)| token.secret_id = Some(secret));
+    wire::IssuedAllocation { allocation, lease_key: issued.lease_key }
+}
+
+/// A holder learns that Consul has expired its token without waiting for a reconcile pass.
+fn held_token(row: store::Token) -> wire::Token {
+    let state = if row.expired && row.state == TokenState::Active { TokenState::Missing } else { row.state };
+    wire::Token { state, ..token(row) }
+}
+
+pub fn token(row: store::Token) -> wire::Token {
+    wire::Token {
+        accessor_id: row.accessor(),
+        allocation: row.allocation,
+        task: row.task,
+        node: row.node,
+        service: row.service,
+        cluster: row.cluster,
+        datacenter: row.datacenter,
+        namespace: row.scope.namespace,
+        partition: row.scope.partition,
+        state: row.state,
+        secret_id: None,
+        grant: row.grant.map(|(_, name)| name),
+        auth_method: row.auth_method,
+        created_at: row.created_at,
+        last_error: row.last_error,
+    }
+}
+
+pub fn grant(grant: store::Grant) -> wire::Grant {
+    let store::GrantTerms { service, cluster, scope, node, node_prefix, global, roles, policies } = grant.terms;
+    wire::Grant {
+        name: grant.name,
+        service,
+        node,
+        node_prefix,
+        cluster,
+        namespace: scope.namespace,
+        partition: scope.partition,
+        global,
+        roles,
+        policies,
+        created_at: grant.created_at,
+        updated_at: grant.updated_at,
+    }
+}
+
+pub fn audit_event(event: store::AuditEvent) -> wire::AuditEvent {
+    let store::AuditEvent { id, at, action, actor, allocation_id, accessor_id, service, node, grant_name, detail } =
+        event;
+    wire::AuditEvent {
+        id,
+        at,
+        action,
+        actor,
+        allocation: allocation_id,
+        accessor_id,
+        service,
+        node,
+        grant: grant_name,
+        detail,
+    }
+}
+
+pub fn page<T, W>(page: broker::Page<T>, view: impl Fn(T) -> W) -> wire::Page<W> {
+    wire::Page { items: page.items.into_iter().map(view).collect(), next: page.next }
+}
+
+pub fn revoked(ended: store::Ended) -> wire::Revoked {
+    wire::Revoked { allocations: ended.allocations, tokens: ended.tokens }
+}
+
+pub fn reconciled(found: broker::Reconciled) -> wire::Reconciled {
+    let sample = |(finding, row): &(Finding, store::Token)| wire::Finding {
+        finding: match finding {
+            Finding::Orphan => "orphan",
+            Finding::Missing => "missing",
+            Finding::Resurrected => "resurrected",
+            Finding::Recovered => "recovered",
+            Finding::AbandonedLogin => "abandoned_login",
+        }
+        .to_owned(),
+        cluster: row.cluster.clone(),
+        accessor_id: row.accessor().unwrap_or_default(),
+        allocation: row.allocation.clone(),
+        task: row.task.clone(),
+    };
+    wire::Reconciled {
+        checked: found.checked as u64,
+        orphans: found.count(Finding::Orphan) as u64,
+        missing: found.count(Finding::Missing) as u64,
+        resurrected: found.count(Finding::Resurrected) as u64,
+        recovered: found.count(Finding::Recovered) as u64,
+        abandoned_logins: found.count(Finding::AbandonedLogin) as u64,
+        orphans_deleted: found.orphans_deleted as u64,
+        samples: found.samples.iter().map(sample).collect(),
+        failed_clusters: found.failed_clusters.iter().map(|(name, error)| (name.to_string(), error.cause())).collect(),
+    }
+}
+
+pub fn status(broker: &Broker, status: broker::Status) -> wire::Status {
+    let summary = &status.summary;
+    let total = |state| summary.clusters.values().map(|cluster| cluster.tokens(state)).sum();
+    let replica = |replica: &store::Replica| wire::ReplicaStatus {
+        id: replica.id,
+        host: replica.host.clone(),
+        version: replica.version.clone(),
+        started_at: replica.started_at,
+    };
+    let pass = |pass: broker::PassReport| wire::LoopStatus {
+        name: pass.name.to_owned(),
+        cluster: pass.cluster,
+        last_pass_at: pass.at,
+        seconds: pass.took.as_secs_f64(),
+        done: *pass.outcome.as_ref().unwrap_or(&0) as u64,
+        error: pass.outcome.err(),
+    };
+    wire::Status {
+        deployment: broker.deployment,
+        version: broker.replica.version.clone(),
+        tokens: TokenState::ALL.iter().map(|state| (*state, total(*state))).collect(),
+        expiry_held: summary.expiry_held,
+        backlog: wire::Backlog {
+            tokens: total(TokenState::Revoking),
+            oldest_seconds: summary.clusters.values().map(|cluster| cluster.backlog_seconds).fold(0.0, f64::max),
+        },
+        replicas: summary.replicas.iter().map(replica).collect(),
+        clusters: clusters(broker, summary),
+        keys: keys(broker, summary),
+        loops: status.passes.into_iter().map(pass).collect(),
+    }
+}
+
+fn clusters(broker: &Broker, summary: &store::Summary) -> Vec<wire::ClusterStatus> {
+    let status = |(name, on_record): (&crate::model::Name, &store::ClusterSummary)| {
+        let configured = broker.clusters.get(name);
+        let (health, error) = match configured.map(|cluster| cluster.health()).as_deref() {
+            Some(Health::Up) => ("up", None),
+            Some(Health::Down(cause)) => ("down", Some(cause.clone())),
+            Some(Health::TokenRejected) => {
+                ("token_rejected", Some("the broker's token is unknown, or lacks acl:write".into()))
+            }
+            None if on_record.is_empty() => return None,
+            None => ("unconfigured", Some("its tokens wait until it is configured again".into())),
+        };
+        Some(wire::ClusterStatus {
+            name: name.clone(),
+            health: health.to_owned(),
+            error,
+            datacenter: configured.and_then(|cluster| cluster.datacenter()),
+            backlog: wire::Backlog {
+                tokens: on_record.tokens(TokenState::Revoking),
+                oldest_seconds: on_record.backlog_seconds,
+            },
+            orphans: on_record.orphans,
+            reconciled_at: on_record.reconciled_at,
+        })
+    };
+    summary.clusters.iter().filter_map(status).collect()
+}
+
+fn keys(broker: &Broker, summary: &store::Summary) -> Vec<wire::KeyStatus> {
+    let keyring = broker.keys.get();
+    let mut live: std::collections::BTreeMap<KeyId, u64> = keyring.keys().map(|key| (key.id(), 0)).collect();
+    live.extend(&summary.live_tokens_by_key);
+    let status = |(id, live_tokens): (KeyId, u64)| wire::KeyStatus {
+        fingerprint: id.to_string(),
+        live_tokens,
+        loaded: keyring.get(id).is_some(),
+        current: keyring.current().id() == id,
+    };
+    live.into_iter().map(status).collect()
+}
