@@ -18,13 +18,12 @@ use tokio::{
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use self::{
-    api,
     broker::{Broker, Cluster, REQUEST_BUDGET},
     jobs::Jobs,
     listener::Listeners,
     metrics::Metrics,
     settings::{LogFormat, Settings},
-    store::{self, Database, Store},
+    store::{Database, Store},
 };
 
 /// Containers start in any order.
