@@ -58,7 +58,7 @@ impl Error {
     }
 
     pub fn end_reason(&self) -> Option<EndReason> {
-        self.problem()?.end_reason
+        self.problem()?.end_reason.as_ref()?.known()
     }
 
     pub fn retry_after(&self) -> Option<Duration> {

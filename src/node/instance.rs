@@ -200,7 +200,7 @@ impl<'a> Instance<'a> {
         // A DELETE sent to a broker that hangs would wait in its socket and land when it wakes, perhaps after we have
         // taken the token up again. So a harmless read goes first, and the release stays ours to cancel if that fails.
         let outcome = match calls.allocation_get(&claim.id).await {
-            Ok(allocation) if allocation.state != AllocationState::Ended => {
+            Ok(allocation) if allocation.state != AllocationState::Ended.into() => {
                 // With the disk full or read-only, the release is still better sent than not.
                 self.set_release(&claim.id, Some(Release::Sent)).unwrap_or_else(note);
                 calls.allocation_release(&claim.id).await
@@ -208,7 +208,7 @@ impl<'a> Instance<'a> {
             read => read,
         };
         let end_reason = match outcome {
-            Ok(allocation) => allocation.end_reason,
+            Ok(allocation) => allocation.end_reason.and_then(|reason| reason.known()),
             Err(error) if error.is_unknown_allocation() && claim.may_yet_appear() => {
                 self.set_release(&claim.id, Some(Release::Sent))?;
                 return Err(Fault::passing(anyhow!("a broker may still be working on the request for {}", claim.id)));

@@ -33,8 +33,9 @@ pub async fn renew(client: &Client, claim: &Claim, round_limit: Duration) -> Res
     match client.with_lease_key(&claim.lease_key, None).within(round_limit).allocation_renew(id).await {
         Ok(allocation) => {
             let held = claim.token.as_ref().map(|token| token.accessor_id);
-            let is_good =
-                allocation.tokens.iter().all(|token| token.state == TokenState::Active && token.accessor_id == held);
+            let is_good = allocation.tokens.iter().all(|token| {
+                token.state.known().is_none_or(|state| state == TokenState::Active) && token.accessor_id == held
+            });
             Ok(if is_good {
                 Standing::Good(allocation.lease)
             } else {

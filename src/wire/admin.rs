@@ -5,6 +5,7 @@ use time::OffsetDateTime;
 use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
 
+use super::MaybeKnown;
 use crate::model::{Name, ServiceName, TokenState};
 
 /// Ends the allocations that match all of the filters given, or else those that are `overdue`.
@@ -111,7 +112,7 @@ pub struct Status {
     pub version: String,
     /// How many are in each state.
     #[schema(value_type = BTreeMap<String, u64>, example = json!({"pending": 0, "active": 12, "missing": 0, "revoking": 0, "revoked": 3}))]
-    pub tokens: BTreeMap<TokenState, u64>,
+    pub tokens: BTreeMap<MaybeKnown<TokenState>, u64>,
     /// Overdue leases are not being ended, because too many holders are silent at once.
     pub expiry_held: bool,
     pub backlog: Backlog,

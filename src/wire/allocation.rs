@@ -3,6 +3,7 @@ use time::OffsetDateTime;
 use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
 
+use super::MaybeKnown;
 use crate::model::{AllocationState, EndReason, Kind, Lease, Name, Secret, ServiceName, TokenState};
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -53,8 +54,10 @@ pub struct Allocation {
     pub node: Option<Name>,
     /// `node:<name>`, `token:<cluster>:<accessor>` or `login:<cluster>:<auth method>:<identity>`.
     pub owner: String,
-    pub state: AllocationState,
-    pub end_reason: Option<EndReason>,
+    #[schema(value_type = AllocationState)]
+    pub state: MaybeKnown<AllocationState>,
+    #[schema(value_type = Option<EndReason>)]
+    pub end_reason: Option<MaybeKnown<EndReason>>,
     pub lease: Option<Lease>,
     #[serde(with = "time::serde::rfc3339::option")]
     pub expires_at: Option<OffsetDateTime>,
@@ -88,7 +91,8 @@ pub struct Token {
     pub datacenter: String,
     pub namespace: Option<Name>,
     pub partition: Option<Name>,
-    pub state: TokenState,
+    #[schema(value_type = TokenState)]
+    pub state: MaybeKnown<TokenState>,
     /// `null` for a login that Consul has not answered.
     pub accessor_id: Option<Uuid>,
     /// The Consul token itself. Only in the reply to a PUT.

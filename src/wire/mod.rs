@@ -5,11 +5,13 @@
 mod admin;
 mod allocation;
 mod grant;
+mod maybe_known;
 mod problem;
 
 pub use admin::*;
 pub use allocation::*;
 pub use grant::*;
+pub use maybe_known::MaybeKnown;
 pub use problem::*;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;

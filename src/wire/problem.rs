@@ -1,6 +1,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::MaybeKnown;
 use crate::model::EndReason;
 
 /// Every error, as `application/problem+json`.
@@ -20,7 +21,8 @@ pub struct Problem {
     pub request_id: String,
     /// With `allocation_ended`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub end_reason: Option<EndReason>,
+    #[schema(value_type = Option<EndReason>)]
+    pub end_reason: Option<MaybeKnown<EndReason>>,
     /// With `not_found`: the URL is wrong, so this says nothing about any allocation or grant.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unknown_route: bool,

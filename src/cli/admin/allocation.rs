@@ -65,7 +65,7 @@ impl Args {
 }
 
 fn state(allocation: &Allocation) -> String {
-    allocation.end_reason.map_or_else(|| allocation.state.to_string(), |reason| format!("ended:{reason}"))
+    allocation.end_reason.as_ref().map_or_else(|| allocation.state.to_string(), |reason| format!("ended:{reason}"))
 }
 
 fn describe(allocation: &Allocation) -> String {

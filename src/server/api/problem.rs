@@ -57,7 +57,7 @@ impl Refusal {
             detail: self.to_string(),
             retryable: matches!(self, Self::Broker(error) if error.is_retryable()),
             request_id: request_id.to_owned(),
-            end_reason: if let Self::Broker(Error::Ended(reason)) = self { Some(*reason) } else { None },
+            end_reason: if let Self::Broker(Error::Ended(reason)) = self { Some((*reason).into()) } else { None },
             unknown_route: matches!(self, Self::UnknownRoute),
         }
     }

@@ -14,8 +14,8 @@ pub fn allocation(allocation: store::Allocation) -> wire::Allocation {
         id: allocation.id,
         node: allocation.node,
         owner: allocation.owner,
-        state: allocation.state,
-        end_reason: allocation.end_reason,
+        state: allocation.state.into(),
+        end_reason: allocation.end_reason.map(Into::into),
         lease: allocation.lease,
         expires_at: allocation.expires_at,
         created_at: allocation.created_at,
@@ -33,7 +33,7 @@ pub fn issued(issued: broker::Issued) -> wire::IssuedAllocation {
 /// A holder learns that Consul has expired its token without waiting for a reconcile pass.
 fn held_token(row: store::Token) -> wire::Token {
     let state = if row.expired && row.state == TokenState::Active { TokenState::Missing } else { row.state };
-    wire::Token { state, ..token(row) }
+    wire::Token { state: state.into(), ..token(row) }
 }
 
 pub fn token(row: store::Token) -> wire::Token {
@@ -47,7 +47,7 @@ pub fn token(row: store::Token) -> wire::Token {
         datacenter: row.datacenter,
         namespace: row.scope.namespace,
         partition: row.scope.partition,
-        state: row.state,
+        state: row.state.into(),
         secret_id: None,
         grant: row.grant.map(|(_, name)| name),
         auth_method: row.auth_method,
@@ -147,7 +147,7 @@ pub fn status(broker: &Broker, status: broker::Status) -> wire::Status {
     wire::Status {
         deployment: broker.deployment,
         version: broker.replica.version.clone(),
-        tokens: TokenState::ALL.iter().map(|state| (*state, total(*state))).collect(),
+        tokens: TokenState::ALL.iter().map(|state| ((*state).into(), total(*state))).collect(),
         expiry_held: summary.expiry_held,
         backlog: wire::Backlog {
             tokens: total(TokenState::Revoking),
