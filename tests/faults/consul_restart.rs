@@ -56,7 +56,8 @@ async fn a_consul_restart_in_mid_revocation_leaves_no_token() {
     let (postgres, consul) = tokio::join!(postgres(), Consul::on_disk());
     let mut rig = Rig::on(Stack::on(postgres, consul).await).await;
     rig.proxy.stop_recording();
-    let broker = rig.setup().set("rate_limit", "0").start().await;
+    // One operator holds all the tokens, which in the long run are far more than a quota.
+    let broker = rig.setup().set("rate_limit", "0").set("caller_quota", "0").start().await;
     let obtain = |number| rig.workload(format!("app-{number}")).with_tasks(TASKS - 1).obtain(only(&broker));
     let held: Vec<Held> = stream::iter(0..tokens / TASKS).map(obtain).buffered(4).collect().await;
     let live = rig.workload("live").issue(&broker).await;

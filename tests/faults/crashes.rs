@@ -1,4 +1,5 @@
-//! `kill -9`, at moments that chance picks and at each step.
+//! `kill -9`, at moments that chance picks and at each step. The callers are nodes with a grant and a lease,
+//! unless a test's name says otherwise.
 
 use std::cell::{Cell, RefCell};
 
@@ -14,11 +15,13 @@ use crate::{
 };
 
 const CALLERS: usize = 64;
+const NODES: usize = 16;
 const KILLS: usize = 5;
 
 /// Of every three workloads, one is kept, one is released, and one gets a single PUT whose reply nobody reads.
 async fn survives_kills_under_load(rig: &Rig, workload: impl Fn(usize) -> Workload) {
     let mut broker = rig.setup().set("reconcile_interval", "2s").set("login_rate_limit", "0").start().await;
+    rig.grant_web(&broker).await;
     let brokers = &[broker.http.clone()];
     let (started, done, stop) = (Cell::new(0), Cell::new(0), Cell::new(false));
     let (kept, unsure) = (RefCell::new(Vec::new()), RefCell::new(Vec::new()));
@@ -59,6 +62,14 @@ async fn survives_kills_under_load(rig: &Rig, workload: impl Fn(usize) -> Worklo
 #[tokio::test]
 async fn kills_under_load_neither_leak_nor_lose_a_token() {
     let rig = Rig::start().await;
+    let nodes = rig.nodes(NODES).await;
+    let workload = |number: usize| nodes[number % NODES].workload(format!("app-{number}")).with_tasks(number % 2);
+    survives_kills_under_load(&rig, workload).await;
+}
+
+#[tokio::test]
+async fn kills_under_an_operators_load_neither_leak_nor_lose_a_token() {
+    let rig = Rig::start().await;
     survives_kills_under_load(&rig, |number| rig.workload(format!("app-{number}")).with_tasks(number % 2)).await;
 }
 
@@ -96,10 +107,11 @@ async fn kill_while_issuing(rig: &Rig, broker: &mut Broker, step: IssueStep, wor
 async fn a_kill_at_each_step_of_issuing_can_be_retried_released_or_walked_away_from() {
     let rig = Rig::start().await;
     let mut broker = rig.setup().set("pending_timeout", "5s").start().await;
-    let mut kept = Vec::new();
+    rig.grant_web(&broker).await;
+    let (node, mut kept) = (rig.node(1).await, Vec::new());
     for step in [IssueStep::Recorded, IssueStep::CreateOnItsWay, IssueStep::Created] {
         let before = rig.consul.issued_accessors().await;
-        let workloads = ["retried", "released", "left"].map(|fate| rig.workload(format!("{step:?}-{fate}")));
+        let workloads = ["retried", "released", "left"].map(|fate| node.workload(format!("{step:?}-{fate}")));
         kill_while_issuing(&rig, &mut broker, step, &workloads).await;
         let landed = rig.consul.issued_accessors().await.difference(&before).count();
         assert_eq!(landed, if step == IssueStep::Recorded { 0 } else { 3 }, "{step:?}");
@@ -114,11 +126,13 @@ async fn a_kill_at_each_step_of_issuing_can_be_retried_released_or_walked_away_f
 #[tokio::test]
 async fn a_kill_at_each_step_of_revoking_is_finished_by_the_next_broker() {
     let (rig, mut broker) = Rig::with_broker().await;
-    let bystander = rig.workload("bystander").issue(&broker).await;
+    rig.grant_web(&broker).await;
+    let node = rig.node(1).await;
+    let bystander = node.workload("bystander").issue(&broker).await;
     let steps: [(fn() -> When, Fault); 3] =
         [(When::delete, Fault::HoldRequest), (When::delete, Fault::HoldAnswer), (When::read, Fault::HoldAnswer)];
     for (number, (call, fault)) in steps.into_iter().enumerate() {
-        let held = rig.workload(format!("step-{number}")).issue(&broker).await;
+        let held = node.workload(format!("step-{number}")).issue(&broker).await;
         let stuck = rig.proxy.on(call().path(held.accessor()), fault);
         let _never_sent = (number == 0).then(|| rig.proxy.on(call().path(held.accessor()), Fault::Down));
         held.release(&broker).await.expect(202);

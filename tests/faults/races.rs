@@ -1,4 +1,5 @@
-//! Requests that meet each other, on one replica or two.
+//! Requests that meet each other, on one replica or two. The caller is a node with a grant and a lease, unless a
+//! test's name says otherwise.
 
 use std::time::Duration;
 
@@ -16,16 +17,14 @@ use crate::{
 async fn two_replicas() -> (Rig, [Broker; 2]) {
     let rig = Rig::start().await;
     let setup = rig.setup();
-    let replicas = tokio::join!(setup.start(), setup.start()).into();
+    let replicas: [Broker; 2] = tokio::join!(setup.start(), setup.start()).into();
+    rig.grant_web(&replicas[0]).await;
     (rig, replicas)
 }
 
-#[tokio::test]
-async fn the_same_put_fifty_times_at_once_makes_one_token() {
-    let (rig, replicas) = two_replicas().await;
+async fn fifty_puts_make_one_token(rig: &Rig, replicas: &[Broker; 2], workload: Workload) {
     // Slow creates make sure that the requests overlap in Consul too, where it matters most.
     let _slow = rig.proxy.on(When::create(), Fault::Delay(Duration::from_millis(300)));
-    let workload = rig.workload("app");
 
     let replies = join_all((0..50).map(|number| workload.put(&replicas[number % 2]).into_future())).await;
 
@@ -37,6 +36,18 @@ async fn the_same_put_fifty_times_at_once_makes_one_token() {
     assert!(creates.len() > 1, "the requests never met");
     assert!(creates.iter().all(|create| create.body == creates[0].body), "only an identical create is safe to repeat");
     rig.releases_cleanly(&replicas[1], &[held]).await;
+}
+
+#[tokio::test]
+async fn the_same_put_fifty_times_at_once_makes_one_token() {
+    let (rig, replicas) = two_replicas().await;
+    fifty_puts_make_one_token(&rig, &replicas, rig.node(1).await.workload("app")).await;
+}
+
+#[tokio::test]
+async fn the_same_put_by_an_operator_fifty_times_at_once_makes_one_token() {
+    let (rig, replicas) = two_replicas().await;
+    fifty_puts_make_one_token(&rig, &replicas, rig.workload("app")).await;
 }
 
 #[tokio::test]
@@ -67,7 +78,7 @@ async fn release_overtakes(rig: &Rig, [first, second]: &[Broker; 2], workload: W
 #[tokio::test]
 async fn a_create_that_returns_after_its_release_is_deleted_again() {
     let (rig, replicas) = two_replicas().await;
-    release_overtakes(&rig, &replicas, rig.workload("app"), When::create()).await;
+    release_overtakes(&rig, &replicas, rig.node(1).await.workload("app"), When::create()).await;
 }
 
 #[tokio::test]
@@ -79,11 +90,11 @@ async fn a_login_that_returns_after_its_release_is_deleted() {
 #[tokio::test]
 async fn a_release_that_races_its_put_either_ends_it_or_misses_it() {
     let (rig, [first, second]) = two_replicas().await;
-    let brokers = only(&first);
+    let (brokers, node) = (only(&first), rig.node(1).await);
     let mut missed = Vec::new();
     for round in 0..4 {
         let race = async |number: u64| {
-            let workload = rig.workload(format!("app-{round}-{number}")).with_tasks(1);
+            let workload = node.workload(format!("app-{round}-{number}")).with_tasks(1);
             let (put, release) = tokio::join!(insist(brokers, |broker| workload.put(broker)), async {
                 tokio::time::sleep(Duration::from_millis(number * number)).await;
                 workload.release(&second).await
@@ -102,8 +113,13 @@ async fn a_release_that_races_its_put_either_ends_it_or_misses_it() {
 #[tokio::test]
 async fn a_caller_that_hangs_up_cancels_nothing_half_way() {
     let (rig, broker) = Rig::with_broker().await;
+    rig.grant_web(&broker).await;
     let mut kept = Vec::new();
-    for (workload, minting) in [(rig.workload("si"), When::create()), (rig.login_workload("jwt"), When::login())] {
+    for (workload, minting) in [
+        (rig.node(1).await.workload("node"), When::create()),
+        (rig.workload("operator"), When::create()),
+        (rig.login_workload("login"), When::login()),
+    ] {
         let minted = rig.proxy.on(minting, Fault::HoldAnswer);
         tokio::select! {
             reply = workload.put(&broker).into_future() => panic!("{reply:?}"),

@@ -1,5 +1,8 @@
 //! Random operations under random faults, over two replicas. The seed fixes every choice, though not the timing.
 //!
+//! The replicas have the default quota and rate limits. Each caller is a node, and most of its workloads have the
+//! recommended set-up: the node's token, a grant and a lease. The rest bring an operator's token or a JWT.
+//!
 //! - No leak: in the end Consul holds the tokens of live workloads alone, and none once those are released.
 //! - No wrongful revocation: a token works whenever it is tried, from when it is handed out until it is released.
 //! - Asking twice is asking once: a repeat, on either replica, gives the same tokens, or 410 after a release.
@@ -15,9 +18,9 @@ use fastrand::Rng;
 use futures::future::join_all;
 
 use crate::{
-    rig::{LEASE, Rig, beside, from_env},
+    rig::{LEASE, Node, Rig, beside, from_env},
     support::{
-        Broker, Http, Signal,
+        Broker, Http, Signal, json,
         proxy::{Fault, When},
         proxy_postgres::Link,
     },
@@ -44,21 +47,33 @@ impl Run {
         *self.tally.borrow_mut().entry(what).or_default() += 1;
     }
 
-    fn new_workload(&self, rng: &mut Rng) -> Workload {
-        let workload = self.rig.workload(format!("app-{}", self.next_id.replace(self.next_id.get() + 1)));
-        let workload = workload.with_tasks(rng.usize(..3));
-        if rng.u8(..3) == 0 { workload.with_login(&self.rig.issuer.service_jwt("web")) } else { workload }
+    /// A workload, and the name under which the tally counts it.
+    fn new_workload(&self, node: &Node, rng: &mut Rng) -> (Workload, &'static str) {
+        let id = format!("app-{}", self.next_id.replace(self.next_id.get() + 1));
+        let (more_tasks, jwt) = (rng.usize(..3), || self.rig.issuer.service_jwt("web"));
+        let sometimes_leased =
+            |workload: Workload, leased| if leased { workload.leased(RENEWED_LEASE) } else { workload };
+        let on_node = node.workload(&id).with_tasks(more_tasks).leased(RENEWED_LEASE);
+        match rng.u8(..10) {
+            0 => (
+                sometimes_leased(self.rig.workload(id).with_tasks(more_tasks), rng.bool()),
+                "allocations by an operator",
+            ),
+            1 => (sometimes_leased(self.rig.login_workload(id), rng.bool()), "allocations with a login"),
+            2 => (on_node.with_login(&jwt()), "allocations with a login"),
+            _ => (on_node, "allocations by a node"),
+        }
     }
 
-    async fn call(&self, mut rng: Rng) {
+    async fn call(&self, node: &Node, mut rng: Rng) {
         let (mut mine, mut brokers) = (Vec::<Held>::new(), self.brokers.clone());
         while Instant::now() < self.deadline {
             rng.shuffle(&mut brokers);
             let some = rng.usize(..mine.len().max(1));
             match rng.u8(..10) {
-                0 => self.walk_away(&mut rng, &brokers[0]).await,
-                _ if mine.is_empty() => mine.push(self.start(&mut rng, &brokers).await),
-                1..=3 if mine.len() < MOST_HELD => mine.push(self.start(&mut rng, &brokers).await),
+                0 => self.walk_away(node, &mut rng, &brokers[0]).await,
+                _ if mine.is_empty() => mine.push(self.start(node, &mut rng, &brokers).await),
+                1..=3 if mine.len() < MOST_HELD => mine.push(self.start(node, &mut rng, &brokers).await),
                 1..=5 => self.stop(mine.swap_remove(some), &brokers).await,
                 _ => {
                     mine[some].assert_repeatable(&brokers).await;
@@ -70,14 +85,13 @@ impl Run {
         }
     }
 
-    async fn start(&self, rng: &mut Rng, brokers: &[Http]) -> Held {
-        let workload = self.new_workload(rng);
-        let workload = if rng.bool() { workload.leased(RENEWED_LEASE) } else { workload };
+    async fn start(&self, node: &Node, rng: &mut Rng, brokers: &[Http]) -> Held {
+        let (workload, kind) = self.new_workload(node, rng);
         let twins = join_all((0..rng.usize(1..=2)).map(|first| workload.clone().obtain(&brokers[first..]))).await;
         let held = twins[0].clone();
         assert!(twins.iter().all(|twin| twin.tokens == held.tokens), "{} got two sets of tokens", held.id);
         self.live.borrow_mut().insert(held.id.clone(), held.clone());
-        self.count("allocations");
+        self.count(kind);
         held
     }
 
@@ -90,10 +104,21 @@ impl Run {
     }
 
     /// A node that dies before or just after its reply. Only its lease or `pending_timeout` can clean up.
-    async fn walk_away(&self, rng: &mut Rng, broker: &Http) {
-        let put = self.new_workload(rng).leased(LEASE).put(broker);
+    async fn walk_away(&self, node: &Node, rng: &mut Rng, broker: &Http) {
+        let put = self.new_workload(node, rng).0.leased(LEASE).put(broker);
         tokio::time::timeout(Duration::from_millis(rng.u64(..100)), attempt(put)).await.ok();
         self.count("callers that vanished");
+    }
+
+    /// Changes the grant's terms under the replicas that remember it. It covers every node throughout.
+    async fn edit_grant(&self) {
+        for prefix in ["web", "web-"].iter().cycle().take_while(|_| Instant::now() < self.deadline) {
+            let grant = json!({"service": "web", "node_prefix": prefix});
+            let put = |broker: &Http| broker.put("/v1/grants/web").token(&self.rig.operator).json(&grant);
+            insist(&self.brokers, put).await.expect(200);
+            self.count("edits of the grant");
+            tokio::time::sleep(Duration::from_secs(2)).await;
+        }
     }
 
     /// Each replica gets every renewal, so that one that hangs keeps none from the other.
@@ -194,15 +219,18 @@ async fn random_operations_under_random_faults_keep_the_promises() {
     let (mut rng, rig) = (Rng::with_seed(seed), Rig::start().await);
     rig.proxy.stop_recording();
     let setup = rig.setup().set("pending_timeout", "5s").set("reconcile_interval", "2s");
+    let setup = setup.without_env("SIBROKER_CALLER_RATE_LIMIT");
     let mut replicas: [Broker; 2] = tokio::join!(setup.start(), setup.start()).into();
+    rig.grant_web(&replicas[0]).await;
+    let nodes = rig.nodes(CALLERS).await;
     let brokers = replicas.each_ref().map(|replica| replica.http.clone());
     let (deadline, (live, tally, next_id)) = (Instant::now() + Duration::from_secs(seconds), Default::default());
     let run = Run { rig, brokers, deadline, live, tally, next_id };
 
     let renewals = async { drop(join_all(run.brokers.iter().map(|broker| run.renew(broker))).await) };
     let live = beside(renewals, async {
-        let callers = join_all((0..CALLERS).map(|_| run.call(rng.fork())).collect::<Vec<_>>());
-        tokio::join!(callers, run.disturb(&mut replicas, rng.fork()));
+        let callers = join_all(nodes.iter().map(|node| run.call(node, rng.fork())).collect::<Vec<_>>());
+        tokio::join!(callers, run.edit_grant(), run.disturb(&mut replicas, rng.fork()));
         let live: Vec<Held> = run.live.borrow().values().cloned().collect();
         run.rig.settles_on(&live).await;
         live
@@ -214,5 +242,5 @@ async fn random_operations_under_random_faults_keep_the_promises() {
     run.rig.releases_cleanly(&replicas[0], &live).await;
     let tally = run.tally.take();
     println!("{tally:?}; no token leaked, none was wrongly revoked, every repeat matched");
-    assert_eq!(tally.len(), 5, "some kind of operation never ran");
+    assert_eq!(tally.len(), 8, "some kind of operation never ran");
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, ops::Deref, str::FromStr, time::Duration};
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, future::join_all, stream};
 
 use crate::{
     support::{
@@ -16,6 +16,21 @@ use crate::{
 
 /// The shortest lease that the broker gives.
 pub const LEASE: Duration = Duration::from_secs(5);
+/// Outlasts any test, so it needs no renewal.
+const LONG_LEASE: Duration = Duration::from_secs(24 * 3600);
+
+/// A machine with a Consul token of its own. Its workloads need the grant from [`Stack::grant_web`].
+pub struct Node {
+    name: String,
+    token: String,
+}
+
+impl Node {
+    /// The recommended set-up: one task, with the node's token, a grant and a lease.
+    pub fn workload(&self, id: impl ToString) -> Workload {
+        Workload::new(id, Some(&self.token)).with_tasks(1).on_node(&self.name).leased(LONG_LEASE)
+    }
+}
 
 pub struct Rig {
     pub stack: Stack,
@@ -49,7 +64,6 @@ impl Rig {
         (self.stack.setup().consul_at(self.proxy.url()).set("database_url", &self.database_url))
             .set("auth_methods", crate::support::AUTH_METHOD)
             .set("caller_rate_limit", "0")
-            .set("caller_quota", "0")
             .set("reconcile_interval", "1h")
     }
 
@@ -63,10 +77,20 @@ impl Rig {
         Workload::new(id, None).with_login(&self.issuer.service_jwt("web"))
     }
 
+    /// The node `web-<number>`.
+    pub async fn node(&self, number: usize) -> Node {
+        let name = format!("web-{number}");
+        Node { token: self.consul.node_token(&name).await, name }
+    }
+
+    pub async fn nodes(&self, count: usize) -> Vec<Node> {
+        join_all((0..count).map(|number| self.node(number))).await
+    }
+
     /// A leased workload that is an owner of its own: it has its own node, `web-<number>`.
     pub async fn node_workload(&self, number: usize) -> Workload {
-        let node = format!("web-{number}");
-        Workload::new(&node, Some(&self.consul.node_token(&node).await)).with_tasks(1).on_node(&node).leased(LEASE)
+        let node = self.node(number).await;
+        node.workload(&node.name).leased(LEASE)
     }
 
     pub async fn issue_many(&self, broker: &Http, prefix: &str, count: usize) -> Vec<Held> {
