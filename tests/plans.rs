@@ -1,82 +1,225 @@
-//! The statements that the server really runs use their indexes. Postgres's `auto_explain` gives each one's plan, as
-//! it ran, so this also sees a plan that was made while the tables were empty and kept while they grew.
+//! The statements that the server really runs use their indexes, on an ordinary day and in an incident. Postgres's
+//! `auto_explain` gives each one's plan, as it ran, so this also sees a plan that was made while the tables were empty
+//! and kept while they grew.
 
 mod support;
 
 use support::*;
 
 const ROWS: usize = 20_000;
-/// The audit purge looks at one batch.
-const MOST_ROWS_READ: f64 = 1100.0;
+/// A batch of 1,000 live tokens, with the revoked ones that lie between them.
+const MOST_ROWS_READ: f64 = 1400.0;
 const LARGE_TABLES: [&str; 3] = ["allocations", "tokens", "audit"];
 
-#[tokio::test]
-async fn no_statement_reads_more_rows_as_the_record_grows() {
-    let settings = [
-        ("autovacuum", "off"),
-        ("shared_preload_libraries", "auto_explain"),
-        ("auto_explain.log_min_duration", "0"),
-        ("auto_explain.log_analyze", "on"),
-        ("auto_explain.log_timing", "off"),
-        ("auto_explain.log_format", "json"),
-    ];
-    let settings = settings.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
-    let (postgres, consul) = tokio::join!(postgres_with(PostgresOptions { settings, ..Default::default() }), consul());
-    let stack = Stack::on(postgres, consul).await;
-    // Few connections, so that each of them prepares the statements before the tables fill.
-    let broker = stack.setup().set("database_connections", "2").set("reconcile_interval", "1d").start().await;
-    stack.grant_web(&broker).await;
-    eventually("the first reconcile pass is over", async || {
-        stack.status(&broker).await["clusters"][0]["reconciled_at"].is_string()
-    })
-    .await;
-    stack.postgres.execute("ANALYZE").await;
-    for round in 0..3 {
-        live_one_life(&stack, &broker, &format!("empty.{round}")).await;
-    }
+#[derive(Debug, Clone, Copy)]
+enum Case {
+    Ordinary,
+    Expiry,
+    RevokeOverdue,
+    Reconcile,
+    RevokeDryRun,
+    Revoke,
+}
 
-    stack.postgres.seed(ROWS).await;
-    let log_start = stack.postgres.process.log().len();
-    live_one_life(&stack, &broker, "stale-statistics").await;
-    stack.postgres.execute("ANALYZE").await;
-    live_one_life(&stack, &broker, "fresh-statistics").await;
-    for page in SEEDED_PAGES {
-        broker.get(page).token(&stack.admin).await.expect(200);
-    }
-
-    let plans = plans_in(&stack.postgres.process.log()[log_start..]);
-    for statement in [
-        "INSERT INTO allocations",
-        "activated AS",
-        "SET expires_at",
-        "SET claim = $3",
-        "DELETE FROM tokens",
-        "max(lease_ms)",
-    ] {
-        assert!(
-            plans.iter().any(|plan| plan["Query Text"].as_str().unwrap().contains(statement)),
-            "{statement} never ran"
-        );
-    }
-    for plan in &plans {
-        check_scans(&plan["Plan"], plan);
+impl Case {
+    /// A fragment of each statement that the case must run. Without it, a case that ran nothing would pass.
+    fn statements(self) -> &'static [&'static str] {
+        match self {
+            Self::Ordinary => &[
+                "INSERT INTO allocations",
+                "activated AS",
+                "SET expires_at",
+                "SET claim = $3",
+                "DELETE FROM tokens",
+                "max(lease_ms)",
+            ],
+            Self::Expiry => &["AS silent", "AS owners", "NOT (SELECT expiry_held", "SET state = 'ended'"],
+            Self::RevokeOverdue => &["AND id > $2 ORDER BY id", "SELECT count(*) FROM tokens", "SET state = 'ended'"],
+            Self::Reconcile => &[
+                "FROM tokens t WHERE true",
+                "FROM tokens WHERE id = ANY($1)",
+                "UPDATE tokens SET state = $3",
+                "'token.requeued'",
+                "'token.orphan_revoked'",
+            ],
+            Self::RevokeDryRun => &["SELECT DISTINCT ON", "SELECT count(*) FROM tokens"],
+            Self::Revoke => &["SELECT DISTINCT ON", "SET state = 'ended'", "SET state = 'revoking'"],
+        }
     }
 }
 
-/// Issue, repeat, renew, release and revoke, with a pass of every loop.
-async fn live_one_life(stack: &Stack, broker: &Broker, id: &str) {
-    let body = json!({"node": "web-01", "lease": "1h", "tasks": [{"name": "app", "kind": "connect-native:web"}]});
-    let issued = broker.allocate(id, &stack.node, &body).await.expect(201);
-    broker.allocate(id, &stack.node, &body).await.expect(200);
-    broker.renew(id, issued.lease_key()).await.expect(200);
-    broker.release(id, issued.lease_key()).await.expect(202);
-    let before = stack.status(broker).await;
-    eventually("it is revoked, and each loop has made a pass", async || {
-        let now = stack.status(broker).await;
-        let mut loops = now["loops"].as_array().unwrap().iter().zip(before["loops"].as_array().unwrap());
-        now["backlog"]["tokens"] == 0 && loops.all(|(now, before)| now["last_pass_at"] != before["last_pass_at"])
-    })
-    .await;
+#[tokio::test]
+async fn no_statement_reads_more_rows_as_the_record_grows() {
+    let server = Server::start().await;
+    for round in 0..3 {
+        server.live_one_life(&format!("empty.{round}")).await;
+    }
+    server.stack.postgres.seed(ROWS).await;
+
+    let ordinary_day = async {
+        server.live_one_life("stale-statistics").await;
+        server.stack.postgres.execute("ANALYZE").await;
+        server.live_one_life("fresh-statistics").await;
+        for page in SEEDED_PAGES {
+            server.broker.get(page).token(&server.stack.admin).await.expect(200);
+        }
+    };
+    server.check(Case::Ordinary, ordinary_day).await;
+}
+
+/// The statistics are always from before the leases became overdue, as they are when an outage begins.
+#[tokio::test]
+async fn overdue_leases_cost_no_more_in_a_large_record() {
+    let server = Server::seeded().await;
+    let postgres = &server.stack.postgres;
+    let make_overdue = async |which: &str| {
+        let overdue = "UPDATE allocations SET expires_at = now() - interval '1 min' WHERE ended_at IS NULL";
+        postgres.execute(&format!("{overdue} AND {which}")).await
+    };
+    let expired = async || postgres.number("SELECT count(*) FROM allocations WHERE end_reason = 'expired'").await;
+
+    let one_dead_node = async {
+        let overdue = make_overdue("node = 'seed-80'").await;
+        eventually("its leases expire", async || {
+            // Leases get a grace after a server's start.
+            postgres.execute("UPDATE deployment SET awake_since = now() - interval '1 hour'").await;
+            expired().await == overdue as i64
+        })
+        .await;
+    };
+    server.check(Case::Expiry, one_dead_node).await;
+
+    // So many silent nodes would hold expiry, and a hold reads every live allocation to count the owners. A new grace
+    // keeps the expiry loop from looking, so the plans of a hold are not checked.
+    postgres.execute("UPDATE deployment SET awake_since = now()").await;
+    let overdue = make_overdue("id IN (SELECT min(id) FROM allocations GROUP BY node)").await;
+    let let_through = async {
+        for dry_run in [true, false] {
+            assert_eq!(server.revoke(json!({"overdue": true, "dry_run": dry_run})).await, overdue);
+        }
+    };
+    server.check(Case::RevokeOverdue, let_through).await;
+}
+
+#[tokio::test]
+async fn reconciling_reads_a_large_record_a_batch_at_a_time() {
+    let server = Server::seeded().await;
+    let Server { stack, broker } = &server;
+    // No seeded token is in Consul. A pass asks Consul about each, unless it is newer than the pass.
+    stack.postgres.execute("UPDATE tokens SET created_at = now() + interval '1 day' WHERE node <> 'seed-80'").await;
+    let deployment = stack.status(broker).await["deployment"].as_str().unwrap().to_owned();
+    let put_in_consul = async |accessor: &str| {
+        let description = format!("_sibroker [{deployment}] [lost] [app] []");
+        stack.consul.token_from(json!({"AccessorID": accessor, "Description": description})).await;
+    };
+    let seeded = async |node| {
+        stack.postgres.texts(&format!("SELECT id::text FROM tokens WHERE node = '{node}'")).await.remove(0)
+    };
+    let reconcile = async || broker.post("/v1/reconcile").token(&stack.admin).json(json!({"delete_orphans": 1})).await;
+
+    let every_finding = async {
+        assert_eq!(reconcile().await.expect(200)["missing"], 20);
+        let (missing, revoked) = (seeded("seed-80").await, seeded("seed-75").await);
+        for accessor in [missing, revoked, uuid::Uuid::new_v4().to_string()] {
+            put_in_consul(&accessor).await;
+        }
+        let pass = reconcile().await.expect(200);
+        assert_eq!(json!([pass["recovered"], pass["resurrected"], pass["orphans_deleted"]]), json!([1, 1, 1]));
+    };
+    server.check(Case::Reconcile, every_finding).await;
+}
+
+#[tokio::test]
+async fn a_revocation_reads_only_what_it_matches() {
+    let server = Server::seeded().await;
+
+    for (mut filter, matching) in [
+        (json!({"node": "seed-81"}), 20),
+        (json!({"accessor_id": "00000000-0000-0000-0000-000000000777"}), 1),
+        (json!({"service": "svc-7"}), 320),
+        (json!({"grant": "svc-8"}), 320),
+    ] {
+        for (case, dry_run) in [(Case::RevokeDryRun, true), (Case::Revoke, false)] {
+            filter["dry_run"] = dry_run.into();
+            server.check(case, async { assert_eq!(server.revoke(filter.clone()).await, matching, "{filter}") }).await;
+        }
+    }
+}
+
+/// A server whose Postgres logs the plan of every statement.
+struct Server {
+    stack: Stack,
+    broker: Broker,
+}
+
+impl Server {
+    async fn start() -> Self {
+        let settings = [
+            ("autovacuum", "off"),
+            ("shared_preload_libraries", "auto_explain"),
+            ("auto_explain.log_min_duration", "0"),
+            ("auto_explain.log_analyze", "on"),
+            ("auto_explain.log_timing", "off"),
+            ("auto_explain.log_format", "json"),
+        ];
+        let settings = settings.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
+        let options = PostgresOptions { settings, ..Default::default() };
+        let (postgres, consul) = tokio::join!(postgres_with(options), consul());
+        let stack = Stack::on(postgres, consul).await;
+        // Few connections, so that each of them prepares the statements before the tables fill.
+        let broker = stack.setup().set("database_connections", "2").set("reconcile_interval", "1d").start().await;
+        stack.grant_web(&broker).await;
+        eventually("the first reconcile pass is over", async || {
+            stack.status(&broker).await["clusters"][0]["reconciled_at"].is_string()
+        })
+        .await;
+        stack.postgres.execute("ANALYZE").await;
+        Self { stack, broker }
+    }
+
+    async fn seeded() -> Self {
+        let server = Self::start().await;
+        server.stack.postgres.seed(ROWS).await;
+        server.stack.postgres.execute("ANALYZE").await;
+        server
+    }
+
+    /// Checks the plan of every statement that the server runs during `work`.
+    async fn check(&self, case: Case, work: impl Future<Output = ()>) {
+        let log_start = self.stack.postgres.process.log().len();
+        work.await;
+        let plans = plans_in(&self.stack.postgres.process.log()[log_start..]);
+        for statement in case.statements() {
+            let ran = plans.iter().any(|plan| plan["Query Text"].as_str().unwrap().contains(statement));
+            assert!(ran, "{case:?}: {statement} never ran");
+        }
+        for plan in &plans {
+            check_scans(case, &plan["Plan"], plan);
+        }
+    }
+
+    /// Returns how many allocations matched.
+    async fn revoke(&self, request: Value) -> u64 {
+        let reply = self.broker.post("/v1/revocations").token(&self.stack.admin).json(request).await;
+        reply.expect(200)["allocations"].as_u64().unwrap()
+    }
+
+    /// Issue, repeat, renew, release and revoke, with a pass of every loop.
+    async fn live_one_life(&self, id: &str) {
+        let Self { stack, broker } = self;
+        let body = json!({"node": "web-01", "lease": "1h", "tasks": [{"name": "app", "kind": "connect-native:web"}]});
+        let issued = broker.allocate(id, &stack.node, &body).await.expect(201);
+        broker.allocate(id, &stack.node, &body).await.expect(200);
+        broker.renew(id, issued.lease_key()).await.expect(200);
+        broker.release(id, issued.lease_key()).await.expect(202);
+        let before = stack.status(broker).await;
+        eventually("it is revoked, and each loop has made a pass", async || {
+            let now = stack.status(broker).await;
+            let mut loops = now["loops"].as_array().unwrap().iter().zip(before["loops"].as_array().unwrap());
+            now["backlog"]["tokens"] == 0 && loops.all(|(now, before)| now["last_pass_at"] != before["last_pass_at"])
+        })
+        .await;
+    }
 }
 
 fn plans_in(log: &str) -> Vec<Value> {
@@ -84,12 +227,15 @@ fn plans_in(log: &str) -> Vec<Value> {
     log.split(" plan:\n").skip(1).filter_map(first_value).collect()
 }
 
-fn check_scans(node: &Value, plan: &Value) {
+fn check_scans(case: Case, node: &Value, plan: &Value) {
     let kind = node["Node Type"].as_str().unwrap();
     if kind.ends_with("Scan") && node["Relation Name"].as_str().is_some_and(|table| LARGE_TABLES.contains(&table)) {
         let number = |field: &str| node[field].as_f64().unwrap_or(0.0);
         let read = (number("Actual Rows") + number("Rows Removed by Filter")) * number("Actual Loops");
-        assert!(kind.starts_with("Index") && read <= MOST_ROWS_READ, "a {kind} reads {read} rows in {plan:#}");
+        assert!(
+            kind.starts_with("Index") && read <= MOST_ROWS_READ,
+            "{case:?}: a {kind} reads {read} rows in {plan:#}"
+        );
     }
-    node["Plans"].as_array().into_iter().flatten().for_each(|child| check_scans(child, plan));
+    node["Plans"].as_array().into_iter().flatten().for_each(|child| check_scans(case, child, plan));
 }

@@ -12,6 +12,9 @@ use super::sandbox::{self, DataFolder, PostgresOptions, output_of};
 /// Never dropped: its folder goes a second after the test binary exits.
 static TEMPLATE: LazyLock<DataFolder> = LazyLock::new(|| DataFolder::create().unwrap());
 
+/// Keeps a test's own statements out of the plans that Postgres logs, so that those are the broker's alone.
+const UNEXPLAINED: &str = "options[auto_explain.log_min_duration]=-1";
+
 /// A server of this test's own.
 pub async fn postgres() -> Postgres {
     postgres_with(PostgresOptions::default()).await
@@ -50,7 +53,7 @@ impl Postgres {
     }
 
     pub async fn connect(&self) -> PgConnection {
-        PgConnection::connect(&format!("{}?sslmode=disable", self.url())).await.unwrap()
+        PgConnection::connect(&format!("{}?sslmode=disable&{UNEXPLAINED}", self.url())).await.unwrap()
     }
 
     /// Returns how many rows it changed.
