@@ -12,11 +12,32 @@ use serde_json::Value;
 
 use super::{Http, Port, Process, Request, Scratch};
 
+/// Which `sibroker` binary.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Build {
+    /// Built from this checkout.
+    #[default]
+    Current,
+    /// Built from the last release, by `scripts/check-upgrade` or `scripts/record-release`.
+    Released,
+}
+
+impl Build {
+    /// The binary, with no variable but `PATH`.
+    pub fn command(self) -> Command {
+        let mut command = Command::new(match self {
+            Self::Current => env!("CARGO_BIN_EXE_sibroker").into(),
+            Self::Released => std::env::var_os("SIBROKER_TEST_RELEASED")
+                .expect("run scripts/check-upgrade or scripts/record-release, which build the release"),
+        });
+        command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        command
+    }
+}
+
 /// The real binary, with no variable but `PATH`.
 pub fn sibroker() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_sibroker"));
-    command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-    command
+    Build::Current.command()
 }
 
 /// A line for a key file.
@@ -29,6 +50,7 @@ pub fn new_key() -> String {
 /// Each runs in a folder of its own, so a setting can name a `file` by its bare name.
 #[derive(Clone, Default)]
 pub struct BrokerSetup {
+    build: Build,
     variables: BTreeMap<String, OsString>,
     flags: Vec<String>,
     files: BTreeMap<String, Vec<u8>>,
@@ -44,6 +66,10 @@ impl BrokerSetup {
             .set("drain_delay", "0s")
             .env("CONSUL_HTTP_ADDR", consul_address)
             .env("CONSUL_HTTP_TOKEN", consul_token)
+    }
+
+    pub fn build(self, build: Build) -> Self {
+        Self { build, ..self }
     }
 
     /// A setting, by its variable: `set("rate_limit", "0")`.
@@ -85,7 +111,7 @@ impl BrokerSetup {
         for (name, content) in &self.files {
             folder.write(name, content).unwrap();
         }
-        let mut command = sibroker();
+        let mut command = self.build.command();
         command.arg(subcommand).args(&self.flags).envs(&self.variables).current_dir(folder.path());
         command
     }

@@ -7,6 +7,7 @@ mod broker;
 mod certificates;
 mod consul;
 mod http;
+pub mod instance;
 mod jwt;
 mod postgres;
 pub mod proxy;
@@ -20,7 +21,7 @@ mod wait;
 pub use ::sibroker::sandbox::{
     self, ConsulOptions, ConsulRole, ConsulToken, Port, PostgresOptions, Process, Scratch, policy,
 };
-pub use broker::{Broker, BrokerSetup, new_key, sibroker};
+pub use broker::{Broker, BrokerSetup, Build, new_key, sibroker};
 pub use certificates::{Authority, Identity};
 pub use consul::{Consul, consul, consul_with, oldest_consul};
 pub use http::{Http, Reply, Request};

@@ -1,0 +1,79 @@
+//! Every fact about the release's public surface is still true of today's binary.
+
+use crate::{
+    fixture,
+    support::{Build::Current, *},
+    surface::{self, Facts},
+};
+
+fn released(name: &str) -> Facts {
+    let facts: Facts = std::fs::read_to_string(fixture::path(name)).unwrap().lines().map(String::from).collect();
+    assert!(!facts.is_empty(), "{name} is empty");
+    facts
+}
+
+#[track_caller]
+fn assert_none<'a>(what: &str, facts: impl Iterator<Item = &'a String>) {
+    let facts: Vec<_> = facts.map(String::as_str).collect();
+    assert!(facts.is_empty(), "{what}:\n{}", facts.join("\n"));
+}
+
+#[track_caller]
+fn assert_kept(name: &str, today: &Facts) {
+    assert_none(&format!("true of the release ({name}), and not of today's build"), released(name).difference(today));
+}
+
+#[tokio::test]
+async fn no_route_parameter_field_value_or_error_code_is_gone() {
+    let (_stack, broker) = Stack::with_broker().await;
+    // What the release demanded of a request may have become optional.
+    let (released, today) = (released("api.txt"), surface::api(&broker).await);
+    let gone = released.difference(&today).filter(|fact| !fact.ends_with(" is required"));
+    assert_none("true of the release (api.txt), and not of today's build", gone);
+
+    // The document could promise a route that the server lacks.
+    for route in released.iter().filter_map(|fact| fact.strip_suffix(" exists")) {
+        let (method, path) = route.split_once(' ').unwrap();
+        let reply = broker.request(method.parse().unwrap(), &path.replace(['{', '}'], "")).await;
+        assert!(reply.status != 405 && reply["unknown_route"] != true, "{route}: {reply:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_released_program_is_sent_no_new_state_and_asked_for_no_new_field() {
+    let (_stack, broker) = Stack::with_broker().await;
+    let (released, today) = (released("api.txt"), surface::api(&broker).await);
+    let new = || today.difference(&released);
+    let had = |start: String| released.iter().any(|fact| fact.starts_with(&start));
+
+    // A released node fails to parse such a reply, and takes that for "no broker answered".
+    let is_new_value = |fact: &&String| {
+        fact.split_once(" may be ")
+            .is_some_and(|(field, _)| field.contains(" reply ") && had(format!("{field} may be ")))
+    };
+    assert_none("a released node cannot parse these new values", new().filter(is_new_value));
+
+    // A required field is harmless inside something that is itself new.
+    let is_new_demand = |fact: &&String| {
+        let parent = fact.strip_suffix(" is required").and_then(|field| field.rsplit_once(['.', ' ']));
+        parent.is_some_and(|(parent, _)| had(parent.trim_end_matches(" query").trim_end_matches(" header").into()))
+    };
+    assert_none("a released program does not send these", new().filter(is_new_demand));
+}
+
+#[test]
+fn no_command_flag_or_variable_of_a_flag_is_gone() {
+    assert_kept("commands.txt", &surface::commands(Current));
+}
+
+#[tokio::test]
+async fn no_key_of_the_settings_file_is_gone() {
+    assert_kept("settings.txt", &surface::settings(Current).await);
+}
+
+#[tokio::test]
+async fn no_metric_label_other_variable_or_file_on_the_node_is_gone() {
+    let (stack, broker) = surface::busy_server(Current).await;
+    assert_kept("metrics.txt", &surface::metrics(&broker).await);
+    assert_kept("environment.txt", &surface::environment(Current, &stack, &broker).await);
+}

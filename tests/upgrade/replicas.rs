@@ -1,0 +1,113 @@
+//! What one replica begins, a replica of the other build carries on.
+
+use crate::{
+    fleet::{Fleet, on_node},
+    support::*,
+};
+
+#[tokio::test]
+async fn what_one_issues_the_other_repeats_renews_and_releases() {
+    let fleet = Fleet::start().await;
+    let Fleet { stack, issuer, .. } = &fleet;
+    let login = json!({"auth_method": AUTH_METHOD, "jwt": issuer.service_jwt("web")});
+    let mut with_login = on_node("1h");
+    with_login["tasks"] = json!([{"name": "app", "login": login}]);
+
+    for (way, first, second) in fleet.both_ways() {
+        for (kind, token, body) in [
+            ("node", &stack.node, &on_node("1h")),
+            ("operator", &stack.operator, &allocation_of("web")),
+            ("login", &stack.node, &with_login),
+        ] {
+            let id = format!("{way}.{kind}");
+            let issued = first.allocate(&id, token, body).await.expect(201);
+
+            let again = second.allocate(&id, token, body).await.expect(200);
+            assert_eq!((again.secret(), again.lease_key()), (issued.secret(), issued.lease_key()), "{id}");
+            assert_eq!(second.renew(&id, issued.lease_key()).await.expect(200).accessor(), issued.accessor());
+            assert!(stack.consul.is_valid(issued.secret()).await, "{id}");
+
+            second.release(&id, issued.lease_key()).await.expect(202);
+            let ended = first.renew(&id, issued.lease_key()).await.problem(410, "allocation_ended");
+            assert_eq!(ended["end_reason"], "released", "{id}");
+        }
+    }
+    stack.consul.wait_until_clean().await;
+}
+
+#[tokio::test]
+async fn what_one_issues_the_other_reconciles_revokes_and_logs_out() {
+    let fleet = Fleet::start().await;
+    let Fleet { stack, issuer, .. } = &fleet;
+
+    for (id, first, second) in fleet.both_ways() {
+        let issued = first.allocate(id, &stack.node, &on_node("1h")).await.expect(201);
+        let login = json!({"AuthMethod": AUTH_METHOD, "BearerToken": issuer.service_jwt("web")});
+        let logged_in = first.post("/v1/acl/login").json(login).await.expect(200);
+
+        let pass = second.post("/v1/reconcile").token(&stack.admin).json(json!({})).await.expect(200);
+        assert_eq!(json!([pass["checked"], pass["orphans"], pass["missing"]]), json!([2, 0, 0]), "{id}");
+        let revoked = second.post("/v1/revocations").token(&stack.admin).json(json!({"node": "web-01"})).await;
+        assert_eq!(revoked.expect(200)["tokens"], 1, "{id}");
+        second.post("/v1/acl/logout").token(logged_in.string("/SecretID")).await.expect(200);
+
+        assert_eq!(first.renew(id, issued.lease_key()).await.problem(410, "allocation_ended")["end_reason"], "revoked");
+        stack.consul.wait_until_clean().await;
+    }
+}
+
+#[tokio::test]
+async fn a_grant_that_one_writes_or_deletes_binds_the_other_at_once() {
+    let fleet = Fleet::start().await;
+    let stack = &fleet.stack;
+
+    for (id, first, second) in fleet.both_ways() {
+        second.allocate(id, &stack.node, &on_node("1h")).await.expect(201);
+        first.delete("/v1/grants/web").token(&stack.operator).await.expect(200);
+        second.allocate("refused", &stack.node, &on_node("1h")).await.problem(403, "permission_denied");
+        stack.grant_web(first).await;
+        second.allocate(&format!("{id}.again"), &stack.node, &on_node("1h")).await.expect(201);
+    }
+}
+
+#[tokio::test]
+async fn either_alone_expires_the_leases_that_the_other_gave() {
+    let Fleet { stack, mut old, mut new, .. } = Fleet::start().await;
+
+    for (id, old_leaves) in [("from-old", true), ("from-new", false)] {
+        let (leaves, stays) = if old_leaves { (&mut old, &new) } else { (&mut new, &old) };
+        let issued = leaves.allocate(id, &stack.node, &on_node("5s")).await.expect(201);
+        leaves.kill();
+
+        stack.consul.wait_until_gone(issued.secret()).await;
+        assert_eq!(stays.renew(id, issued.lease_key()).await.problem(410, "allocation_ended")["end_reason"], "expired");
+        leaves.restart().await;
+    }
+}
+
+#[tokio::test]
+async fn the_release_serves_through_the_migration_and_restarts_after_it() {
+    let issue =
+        async |stack: &Stack, old: &Broker| old.allocate("before", &stack.node, &on_node("1h")).await.expect(201);
+    let (Fleet { stack, mut old, mut new, .. }, before) = Fleet::start_after(issue).await;
+    // Its connections still hold the statements that it prepared for the old schema.
+    let during = old.allocate("during", &stack.node, &on_node("1h")).await.expect(201);
+    let after = new.allocate("after", &stack.node, &on_node("1h")).await.expect(201);
+
+    assert!(old.terminate().await.success());
+    old.restart().await;
+    for broker in [&old, &new] {
+        eventually("it sees both replicas", async || {
+            stack.status(broker).await["replicas"].as_array().unwrap().len() == 2
+        })
+        .await;
+    }
+
+    // A roll-back: the release is alone again, on the migrated database.
+    assert!(new.terminate().await.success());
+    for (id, issued) in [("before", before), ("during", during), ("after", after)] {
+        assert_eq!(old.allocate(id, &stack.node, &on_node("1h")).await.expect(200).secret(), issued.secret());
+        old.release(id, issued.lease_key()).await.expect(202);
+    }
+    stack.consul.wait_until_clean().await;
+}
