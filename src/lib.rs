@@ -5,6 +5,7 @@
 
 #![warn(clippy::unwrap_used)]
 
+mod blocking;
 mod cli;
 mod client;
 mod consul;

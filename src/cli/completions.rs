@@ -1,10 +1,11 @@
+//! `sibroker completions`: prints a shell's completion script, made from the definition of the command line.
+
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::CommandFactory;
 use clap_complete::Shell;
 
-use super::{Cli, output};
+use super::output;
 
 /// Print the completion script for a shell
 #[derive(clap::Args)]
@@ -14,10 +15,10 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self) -> Result<ExitCode> {
+    pub fn run(self, mut command_line: clap::Command) -> Result<ExitCode> {
         // Into memory first: the generator panics when a write fails.
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "sibroker", &mut script);
+        clap_complete::generate(self.shell, &mut command_line, "sibroker", &mut script);
         output::print(script)?;
         Ok(ExitCode::SUCCESS)
     }

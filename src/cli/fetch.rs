@@ -1,8 +1,14 @@
+//! `sibroker fetch`: its flags and help. The work is done by [`node::fetch`].
+
 use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::{client::Connection, model::Lease, node};
+use super::{
+    connection_flags::ConnectionFlags,
+    node_flags::{InstanceFlags, TokenFlags},
+};
+use crate::{model::Lease, node};
 
 /// Get a token and write it to a directory, with consul.env beside it. Safe to run again
 #[derive(clap::Args)]
@@ -13,18 +19,20 @@ The local Consul agent is found through the CONSUL_* variables.
 Exit codes: 75 try again later; 77 refused; 2 usage.")]
 pub struct Args {
     #[command(flatten)]
-    token: node::TokenOptions,
+    token: TokenFlags,
     /// How long the token outlives the last `renew` or `fetch` [default: until it is released]
     #[arg(long, value_name = "DURATION", help_heading = "Token")]
     lease: Option<Lease>,
     #[command(flatten)]
-    instance: node::InstanceOptions,
+    instance: InstanceFlags,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionFlags,
 }
 
 impl Args {
     pub async fn run(self) -> Result<ExitCode> {
-        Ok(node::exit_code(node::fetch(&self.token, self.lease, &self.instance, &self.connection).await))
+        let instance = self.instance.into_options(self.connection);
+        let (token, task) = self.token.into_options();
+        Ok(node::report(node::fetch(instance, token, task, self.lease).await))
     }
 }

@@ -1,3 +1,5 @@
+//! `sibroker healthcheck`: probes the server on this machine, for container images that have no `curl`.
+
 use std::{
     net::{Ipv4Addr, Ipv6Addr},
     process::ExitCode,

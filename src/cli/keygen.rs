@@ -1,3 +1,5 @@
+//! `sibroker keygen`: prints a new key, from which the server derives the secrets of tokens.
+
 use std::process::ExitCode;
 
 use anyhow::Result;

@@ -1,9 +1,10 @@
+//! `sibroker man`: writes man pages, made from the definition of the command line.
+
 use std::{fs, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result};
-use clap::CommandFactory;
 
-use super::{Cli, output};
+use super::output;
 
 /// Print the man page, or write one for each command
 #[derive(clap::Args)]
@@ -15,8 +16,8 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self) -> Result<ExitCode> {
-        let command = Cli::command().disable_help_subcommand(true);
+    pub fn run(self, command_line: clap::Command) -> Result<ExitCode> {
+        let command = command_line.disable_help_subcommand(true);
         if let Some(dir) = self.dir {
             let written = fs::create_dir_all(&dir).and_then(|()| clap_mangen::generate_to(command, &dir));
             written.with_context(|| format!("cannot write to {}", dir.display()))?;

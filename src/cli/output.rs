@@ -1,4 +1,7 @@
-//! All that commands print for people and scripts. Foreign text is made harmless here, and a closed pipe is no error.
+//! All that commands print for people and scripts.
+//!
+//! Text from a broker or from Consul loses its control characters here, so that it cannot steer a terminal. A closed
+//! pipe, as after `| head`, is no error.
 
 use std::{
     fmt::{Display, Write as _},

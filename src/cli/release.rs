@@ -1,8 +1,11 @@
+//! `sibroker release`: its flags and help. The work is done by [`node::release`].
+
 use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::{client::Connection, node};
+use super::{connection_flags::ConnectionFlags, node_flags::InstanceFlags};
+use crate::node;
 
 /// Give back a token that `fetch` wrote, and remove its files. It needs no Consul token
 #[derive(clap::Args)]
@@ -12,13 +15,14 @@ use crate::{client::Connection, node};
 Exit codes: 75 try again later; 77 refused; 2 usage.")]
 pub struct Args {
     #[command(flatten)]
-    instance: node::InstanceOptions,
+    instance: InstanceFlags,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionFlags,
 }
 
 impl Args {
     pub async fn run(self) -> Result<ExitCode> {
-        Ok(node::exit_code(node::release(&self.instance, &self.connection).await))
+        let instance = self.instance.into_options(self.connection);
+        Ok(node::report(node::release(instance).await))
     }
 }

@@ -1,8 +1,14 @@
+//! `sibroker run`: its flags and help. The work is done by [`node::run`].
+
 use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::{client::Connection, model::Lease, node};
+use super::{
+    connection_flags::ConnectionFlags,
+    node_flags::{InstanceFlags, RunFlags, TokenFlags},
+};
+use crate::{model::Lease, node};
 
 /// Run a command with a token of its own: get it, renew it, and release it after the command exits
 #[derive(clap::Args)]
@@ -13,20 +19,22 @@ The local Consul agent is found through the CONSUL_* variables.
 Exit codes: the command's own; 75 try again later; 77 refused or revoked; 2 usage.")]
 pub struct Args {
     #[command(flatten)]
-    token: node::TokenOptions,
+    token: TokenFlags,
     /// How long the token outlives the last renewal, if this machine dies
     #[arg(long, value_name = "DURATION", default_value = "24h", help_heading = "Token")]
     lease: Lease,
     #[command(flatten)]
-    options: node::RunOptions,
+    command: RunFlags,
     #[command(flatten)]
-    instance: node::InstanceOptions,
+    instance: InstanceFlags,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionFlags,
 }
 
 impl Args {
     pub async fn run(self) -> Result<ExitCode> {
-        Ok(node::exit_code(node::run(&self.token, self.lease, &self.options, &self.instance, &self.connection).await))
+        let instance = self.instance.into_options(self.connection);
+        let (token, task) = self.token.into_options();
+        Ok(node::report(node::run(instance, token, task, self.lease, self.command.into_options()).await))
     }
 }

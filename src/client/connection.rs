@@ -1,70 +1,40 @@
-//! The flags and variables that say where the brokers are, and who is calling.
+//! Where the brokers are, and who is calling.
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use clap::builder::{OsStringValueParser, TypedValueParser};
 use reqwest::Url;
 
-use super::Client;
+use super::failover::Client;
 use crate::{files, model::Secret, tls::ClientTls};
 
-const DEFAULT_ADDRESS: &str = "127.0.0.1:8650";
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8650";
 
-#[derive(Debug, Clone, clap::Args)]
-#[command(next_help_heading = "Broker")]
+/// Its methods read files, so they block.
+#[derive(Debug, Clone)]
 pub struct Connection {
-    /// The brokers' URLs, comma-separated and tried in turn. Without a scheme: https if a TLS file is given, else http
-    #[arg(long, global = true, env = "SIBROKER_ADDR", value_name = "URLS", default_value = DEFAULT_ADDRESS)]
-    addr: String,
-    /// A file with your Consul token. It wins over SIBROKER_TOKEN, which has no flag: `ps` would show it
-    #[arg(long, global = true, env = "SIBROKER_TOKEN_FILE", value_name = "FILE", value_parser = path_or_blank())]
-    token_file: Option<PathBuf>,
-    /// The CA that the brokers' certificates come from [default: the system's]
-    #[arg(long, global = true, env = "SIBROKER_CACERT", value_name = "FILE", value_parser = path_or_blank())]
-    cacert: Option<PathBuf>,
-    /// A client certificate, for brokers that ask for one
-    #[arg(long, global = true, env = "SIBROKER_CLIENT_CERT", value_name = "FILE", value_parser = path_or_blank())]
-    client_cert: Option<PathBuf>,
-    /// The client certificate's key
-    #[arg(long, global = true, env = "SIBROKER_CLIENT_KEY", value_name = "FILE", value_parser = path_or_blank())]
-    client_key: Option<PathBuf>,
+    /// The brokers as the user wrote them, with commas between.
+    pub addresses: String,
+    pub tls: ClientTls,
+    /// Without one, the caller's Consul token comes from `SIBROKER_TOKEN`.
+    pub token_file: Option<PathBuf>,
 }
 
 impl Connection {
     pub fn client(&self) -> Result<Client> {
-        let tls = ClientTls {
-            ca_file: given(&self.cacert),
-            cert_file: given(&self.client_cert),
-            key_file: given(&self.client_key),
-            ..ClientTls::default()
-        };
-        let scheme = if tls.paths().is_empty() { "http" } else { "https" };
-        Client::new(base_urls(&self.addr, scheme).context("SIBROKER_ADDR (--addr)")?, tls)
+        let scheme = if self.tls.paths().is_empty() { "http" } else { "https" };
+        Client::new(base_urls(&self.addresses, scheme).context("SIBROKER_ADDR (--addr)")?, self.tls.clone())
     }
 
     /// The caller's Consul token, read afresh. Having none is an error.
     pub fn token(&self) -> Result<Secret> {
-        if let Some(path) = self.token_file() {
-            return files::read_credential(&path);
+        if let Some(path) = &self.token_file {
+            return files::read_credential(path);
         }
         let text = std::env::var_os("SIBROKER_TOKEN").unwrap_or_default();
         files::parse_credential(&text.to_string_lossy(), "SIBROKER_TOKEN")?
             .context("no Consul token: set SIBROKER_TOKEN or SIBROKER_TOKEN_FILE")
     }
-
-    pub fn token_file(&self) -> Option<PathBuf> {
-        given(&self.token_file)
-    }
-}
-
-/// A variable that is set to nothing counts as unset, where clap's own parser for paths would refuse it.
-fn path_or_blank() -> impl TypedValueParser<Value = PathBuf> {
-    OsStringValueParser::new().map(PathBuf::from)
-}
-
-fn given(path: &Option<PathBuf>) -> Option<PathBuf> {
-    path.clone().filter(|path| !path.as_os_str().is_empty())
 }
 
 /// The URLs that `/v1/...` is appended to: at least one, none with a trailing slash.
@@ -73,7 +43,7 @@ fn base_urls(list: &str, default_scheme: &str) -> Result<Vec<String>> {
     if addresses.is_empty() {
         addresses.push(DEFAULT_ADDRESS);
     }
-    // An address is named by its place, as a bad one may hold a password.
+    // An address is named by its position in the list, as a bad one may hold a password.
     let parse = |(index, address)| base_url(address, default_scheme).with_context(|| format!("address {}", index + 1));
     addresses.into_iter().enumerate().map(parse).collect()
 }

@@ -1,4 +1,5 @@
-//! What a broker said, kept apart from what merely happened on the way to one.
+//! Why a call failed. What a broker said is kept apart from what happened on the way to one, so that a load balancer's
+//! 404 or 410 is never taken for the end of an allocation.
 
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use time::{OffsetDateTime, format_description::well_known::Rfc2822};
 use crate::{
     model::{EndReason, printable},
     tls::transport_cause,
-    wire::{Problem, code},
+    wire::{MaybeKnown, Problem, code},
 };
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -31,7 +32,7 @@ pub enum Error {
 
 impl Error {
     /// Whether the same call may succeed later. If not, a broker refused it.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         self.problem().is_none_or(|problem| problem.retryable)
     }
 
@@ -42,7 +43,7 @@ impl Error {
         }
     }
 
-    /// If not, another broker may still be working on the same call.
+    /// Whether the first broker that was asked gave this answer. If not, another may still be working on the call.
     pub fn is_the_only_answer(&self) -> bool {
         matches!(self, Self::Problem { is_first: true, .. })
     }
@@ -52,13 +53,14 @@ impl Error {
         self.problem().is_some_and(|problem| problem.code == code)
     }
 
-    /// A route that the broker lacks, as under a wrong path in its address, has the same code and says nothing of it.
+    /// Whether a broker said that it has no such allocation. A wrong path in the broker's address gets `not_found` too,
+    /// and does not count.
     pub fn is_unknown_allocation(&self) -> bool {
         self.problem().is_some_and(|problem| problem.code == code::NOT_FOUND && !problem.unknown_route)
     }
 
-    pub fn end_reason(&self) -> Option<EndReason> {
-        self.problem()?.end_reason.as_ref()?.known()
+    pub fn end_reason(&self) -> Option<&MaybeKnown<EndReason>> {
+        self.problem()?.end_reason.as_ref()
     }
 
     pub fn retry_after(&self) -> Option<Duration> {
@@ -74,7 +76,7 @@ impl Error {
         Self::unreachable(broker, &transport_cause(error))
     }
 
-    /// A foreign body is never quoted, as a proxy's page may repeat the request's headers.
+    /// A body that is no broker's problem is never quoted, as a proxy's page may repeat the request's headers.
     pub(super) fn from_answer(broker: &str, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
         let retry_after = headers.get(RETRY_AFTER).and_then(|value| parse_retry_after(value.to_str().ok()?));
         let is_ours = |problem: &Problem| problem.status == status.as_u16();
@@ -88,7 +90,7 @@ impl Error {
         Self::Problem { problem: Box::new(problem), retry_after, is_first: true }
     }
 
-    /// The more telling of two passing faults in one round: a broker's word, else every cause.
+    /// Joins the transient errors from two brokers. A broker's own problem says the most; without one, both causes stay.
     pub(super) fn followed_by(self, next: Self) -> Self {
         match (self, next) {
             (Self::Unreachable { cause, retry_after }, Self::Unreachable { cause: more, retry_after: later }) => {
@@ -120,14 +122,14 @@ mod tests {
     #[test]
     fn only_a_brokers_own_problem_is_a_refusal() {
         let refusal = answer(404, GONE);
-        assert!(refusal.has_code("not_found") && !refusal.is_passing());
+        assert!(refusal.has_code("not_found") && !refusal.is_transient());
         assert_eq!(refusal.to_string(), "no [2J (404 not_found, request 1)");
         for foreign in [
             answer(404, "<html>hunter2</html>"),
             answer(403, r#"{"status": 403, "title": "hunter2"}"#),
             answer(502, GONE),
         ] {
-            assert!(foreign.is_passing() && foreign.problem().is_none() && !foreign.to_string().contains("hunter2"));
+            assert!(foreign.is_transient() && foreign.problem().is_none() && !foreign.to_string().contains("hunter2"));
             assert_eq!(foreign.retry_after(), Some(Duration::from_secs(7)));
         }
     }

@@ -1,13 +1,13 @@
 //! The typed API client that the node commands and the admin commands share.
 //!
-//! A call is one round: it goes to each broker in turn until one gives a final answer. That is safe for writes too, as
-//! asking twice is asking once. Waiting and asking again is left to the caller.
+//! A *call* goes to each broker in turn until one gives a final answer: a success, or a *refusal*. Any other error is
+//! *transient*, and the same call may succeed later. Waiting and calling again is left to the caller.
 
 mod connection;
 mod error;
-mod round;
+mod failover;
 mod routes;
 
-pub use connection::Connection;
+pub use connection::{Connection, DEFAULT_ADDRESS};
 pub use error::Error;
-pub use round::{Calls, Client};
+pub use failover::{Calls, Client};

@@ -1,13 +1,13 @@
-//! One method for each route. A [`Name`] needs no escaping in a path.
+//! One method for each route. IDs and names are validated types, so they need no escaping in a path.
 
 use std::{convert::identity, time::Duration};
 
 use reqwest::Method;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Calls, Error};
+use super::{error::Error, failover::Calls};
 use crate::{
-    model::Name,
+    model::{AllocationId, GrantName},
     wire::{
         Allocation, AllocationQuery, AllocationRequest, AuditEvent, AuditQuery, Grant, GrantDeleteQuery, GrantQuery,
         GrantRequest, IssuedAllocation, Page, PolicyCheck, PolicyCheckRequest, ReconcileRequest, Reconciled,
@@ -16,55 +16,55 @@ use crate::{
 };
 
 /// For a call that may go through every token. A broker answers it within 10 minutes.
-const SWEEP_PATIENCE: Duration = Duration::from_secs(600);
+const SWEEP_TIMEOUT: Duration = Duration::from_secs(600);
 
 type Result<T> = std::result::Result<T, Error>;
 
 impl Calls<'_> {
-    pub async fn allocation_put(&self, id: &Name, body: &AllocationRequest) -> Result<IssuedAllocation> {
-        self.round(Method::PUT, &format!("/v1/allocations/{id}"), |request| request.json(body)).await
+    pub async fn allocation_put(&self, id: &AllocationId, body: &AllocationRequest) -> Result<IssuedAllocation> {
+        self.call(Method::PUT, &format!("/v1/allocations/{id}"), |request| request.json(body)).await
     }
 
-    pub async fn allocation_get(&self, id: &Name) -> Result<Allocation> {
-        self.round(Method::GET, &format!("/v1/allocations/{id}"), identity).await
+    pub async fn allocation_get(&self, id: &AllocationId) -> Result<Allocation> {
+        self.call(Method::GET, &format!("/v1/allocations/{id}"), identity).await
     }
 
-    pub async fn allocation_renew(&self, id: &Name) -> Result<Allocation> {
+    pub async fn allocation_renew(&self, id: &AllocationId) -> Result<Allocation> {
         // Some load balancers refuse a POST that states no length.
         let path = format!("/v1/allocations/{id}/renew");
-        self.round(Method::POST, &path, |request| request.header("content-length", 0)).await
+        self.call(Method::POST, &path, |request| request.header("content-length", 0)).await
     }
 
-    pub async fn allocation_release(&self, id: &Name) -> Result<Allocation> {
-        self.round(Method::DELETE, &format!("/v1/allocations/{id}"), identity).await
+    pub async fn allocation_release(&self, id: &AllocationId) -> Result<Allocation> {
+        self.call(Method::DELETE, &format!("/v1/allocations/{id}"), identity).await
     }
 
     pub async fn allocation_list(&self, query: &AllocationQuery) -> Result<Page<Allocation>> {
-        self.round(Method::GET, "/v1/allocations", |request| request.query(query)).await
+        self.call(Method::GET, "/v1/allocations", |request| request.query(query)).await
     }
 
     pub async fn token_list(&self, query: &TokenQuery) -> Result<Page<Token>> {
-        self.round(Method::GET, "/v1/tokens", |request| request.query(query)).await
+        self.call(Method::GET, "/v1/tokens", |request| request.query(query)).await
     }
 
     pub async fn policy_check(&self, body: &PolicyCheckRequest) -> Result<PolicyCheck> {
-        self.round(Method::POST, "/v1/policy/check", |request| request.json(body)).await
+        self.call(Method::POST, "/v1/policy/check", |request| request.json(body)).await
     }
 
-    pub async fn grant_put(&self, name: &Name, body: &GrantRequest) -> Result<Grant> {
-        self.round(Method::PUT, &format!("/v1/grants/{name}"), |request| request.json(body)).await
+    pub async fn grant_put(&self, name: &GrantName, body: &GrantRequest) -> Result<Grant> {
+        self.call(Method::PUT, &format!("/v1/grants/{name}"), |request| request.json(body)).await
     }
 
-    pub async fn grant_get(&self, name: &Name) -> Result<Grant> {
-        self.round(Method::GET, &format!("/v1/grants/{name}"), identity).await
+    pub async fn grant_get(&self, name: &GrantName) -> Result<Grant> {
+        self.call(Method::GET, &format!("/v1/grants/{name}"), identity).await
     }
 
-    pub async fn grant_delete(&self, name: &Name, query: &GrantDeleteQuery) -> Result<Revoked> {
-        self.round(Method::DELETE, &format!("/v1/grants/{name}"), |request| request.query(query)).await
+    pub async fn grant_delete(&self, name: &GrantName, query: &GrantDeleteQuery) -> Result<Revoked> {
+        self.call(Method::DELETE, &format!("/v1/grants/{name}"), |request| request.query(query)).await
     }
 
     pub async fn grant_list(&self, query: &GrantQuery) -> Result<Page<Grant>> {
-        self.round(Method::GET, "/v1/grants", |request| request.query(query)).await
+        self.call(Method::GET, "/v1/grants", |request| request.query(query)).await
     }
 
     pub async fn revoke(&self, body: &RevocationRequest) -> Result<Revoked> {
@@ -76,20 +76,21 @@ impl Calls<'_> {
     }
 
     pub async fn audit_list(&self, query: &AuditQuery) -> Result<Page<AuditEvent>> {
-        self.round(Method::GET, "/v1/audit", |request| request.query(query)).await
+        self.call(Method::GET, "/v1/audit", |request| request.query(query)).await
     }
 
     pub async fn status(&self) -> Result<Status> {
-        self.round(Method::GET, "/v1/status", identity).await
+        self.call(Method::GET, "/v1/status", identity).await
     }
 
-    /// A quick call goes first and finds a broker that answers, so that a frozen one does not get all the patience.
+    /// A call that may take minutes. A quick one goes first and finds a broker that answers, or we could wait that long
+    /// for a frozen one.
     async fn sweep<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
         if let Err(error) = self.status().await
-            && error.is_passing()
+            && error.is_transient()
         {
             return Err(error);
         }
-        self.with_patience(SWEEP_PATIENCE).round(Method::POST, path, |request| request.json(body)).await
+        self.with_broker_timeout(SWEEP_TIMEOUT).call(Method::POST, path, |request| request.json(body)).await
     }
 }

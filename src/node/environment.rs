@@ -1,33 +1,35 @@
 //! What the task is given: the files in its secrets directory, and the variables that point to them.
 
-use std::{collections::BTreeMap, ffi::OsStr, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    ffi::OsStr,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{TokenOptions, directory::Directory, instance::Location, note, options::Network, user::User};
+use super::{
+    files::secrets::{self, CA_FILE, CERT_FILE, ENV_FILE, KEY_FILE, TOKEN_FILE},
+    log::note,
+    options::{Network, TaskOptions},
+    user::User,
+};
 use crate::{consul::Endpoint, files, model::Secret};
 
-pub const TOKEN_FILE: &str = "si_token";
-const ENV_FILE: &str = "consul.env";
 /// Each variable that names one of the node's TLS files, and the name of the task's copy.
-const TLS_COPIES: [(&str, &str); 3] = [
-    ("CONSUL_CACERT", "consul_ca_file.pem"),
-    ("CONSUL_CLIENT_CERT", "consul_cert_file.pem"),
-    ("CONSUL_CLIENT_KEY", "consul_key_file.pem"),
-];
-pub const ALL_FILES: [&str; 5] = [TOKEN_FILE, ENV_FILE, TLS_COPIES[0].1, TLS_COPIES[1].1, TLS_COPIES[2].1];
+const TLS_COPIES: [(&str, &str); 3] =
+    [("CONSUL_CACERT", CA_FILE), ("CONSUL_CLIENT_CERT", CERT_FILE), ("CONSUL_CLIENT_KEY", KEY_FILE)];
 const TLS_SWITCHES: [&str; 2] = ["CONSUL_HTTP_SSL", "CONSUL_HTTP_SSL_VERIFY"];
 const TOKEN_VARIABLES: [&str; 2] = ["CONSUL_HTTP_TOKEN", "CONSUL_HTTP_TOKEN_FILE"];
-const FILE_MODE: u32 = 0o440;
 
 type Variables = BTreeMap<String, String>;
 
 pub struct Environment {
-    pub location: Location,
+    secrets_dir: PathBuf,
     pub user: Option<User>,
     /// The node's own way to Consul.
     pub consul: Endpoint,
-    /// All but the token's two.
+    /// Every variable for the task but the two that give it the token.
     variables: Variables,
     /// The token's file as the task sees it. `None` if the user gave the task a token of their own.
     token_path: Option<String>,
@@ -38,14 +40,15 @@ pub struct Environment {
 }
 
 impl Environment {
-    pub fn for_child(options: &TokenOptions, location: Location) -> Result<Self> {
+    /// For `run`, which sets the variables itself. It reads files and looks up the user, so it blocks.
+    pub fn for_command(options: &TaskOptions, secrets_dir: &Path) -> Result<Self> {
         let consul = Endpoint::from_env()?;
-        let task_dir = options.task_secrets_dir.as_ref().unwrap_or(&location.secrets_dir);
+        let task_dir = options.task_secrets_dir.as_deref().unwrap_or(secrets_dir);
         let task_path =
             |name| task_dir.join(name).to_str().map(String::from).context("--task-secrets-dir must be UTF-8");
         let mut variables = route_to_consul(options, &consul)?;
         let mut tls_copies = Vec::new();
-        if !options.no_share_tls {
+        if options.shares_tls {
             let sources = [&consul.tls.ca_file, &consul.tls.cert_file, &consul.tls.key_file];
             for ((variable, copy), source) in TLS_COPIES.into_iter().zip(sources) {
                 let Some(source) = source else { continue };
@@ -60,15 +63,25 @@ impl Environment {
         variables.extend(given);
         let user = options.user.as_deref().map(User::look_up).transpose().context("--user")?.flatten();
         if let (Some(user), None) = (&user, &options.task_secrets_dir) {
-            warn_if_out_of_reach(user, &location);
+            warn_if_out_of_reach(user, secrets_dir);
         }
-        let shares_tls = !options.no_share_tls;
-        Ok(Self { location, user, consul, variables, token_path, tls_copies, shares_tls, writes_env_file: false })
+        let shares_tls = options.shares_tls;
+        Ok(Self {
+            secrets_dir: secrets_dir.to_owned(),
+            user,
+            consul,
+            variables,
+            token_path,
+            tls_copies,
+            shares_tls,
+            writes_env_file: false,
+        })
     }
 
-    pub fn for_env_file(options: &TokenOptions, location: Location) -> Result<Self> {
-        let environment = Self { writes_env_file: true, ..Self::for_child(options, location)? };
-        // Found now, a bad value costs no token.
+    /// For `fetch`, which writes the variables to a file.
+    pub fn for_env_file(options: &TaskOptions, secrets_dir: &Path) -> Result<Self> {
+        let environment = Self { writes_env_file: true, ..Self::for_command(options, secrets_dir)? };
+        // A value that the file cannot hold is refused now, before a token is made for nothing.
         env_file(&environment.variables(Some(&Secret::new(""))))?;
         Ok(environment)
     }
@@ -82,7 +95,7 @@ impl Environment {
         variables
     }
 
-    /// Whether a child must not inherit this variable from us.
+    /// Whether the command must not inherit this variable from us.
     pub fn withholds(&self, name: &OsStr) -> bool {
         let name = name.to_string_lossy();
         let mut about_tls =
@@ -94,15 +107,12 @@ impl Environment {
             || (!self.shares_tls && about_tls.any(|variable| *variable == name))
     }
 
-    /// The secrets directory, made if need be. It is opened anew each time, as it may have been wiped.
-    pub fn open_directory(&self) -> Result<Directory> {
-        let directory = Directory::create(&self.location.secrets_dir, 0o750)?;
-        self.user.iter().try_for_each(|user| directory.admit(user))?;
-        Ok(directory)
+    /// Makes the secrets directory, so that a bad path is found before it costs a token. It blocks.
+    pub fn prepare_directory(&self) -> Result<()> {
+        secrets::prepare(&self.secrets_dir, self.user.as_ref())
     }
 
-    /// Writes every file, whatever stands in its place, and removes those that other flags left. The token goes last,
-    /// so that whoever waits for it finds the rest.
+    /// Writes every file, and blocks. The token goes last, so that whoever waits for it finds the rest.
     pub fn install(&self, token: Option<&Secret>) -> Result<()> {
         let mut wanted = Vec::new();
         for (copy, source) in &self.tls_copies {
@@ -112,25 +122,15 @@ impl Environment {
             wanted.push((ENV_FILE, env_file(&self.variables(token))?));
         }
         wanted.extend(token.map(|token| (TOKEN_FILE, token.expose().to_owned())));
-
-        let directory = self.open_directory()?;
-        let unwanted: Vec<_> =
-            ALL_FILES.into_iter().filter(|file| wanted.iter().all(|(name, _)| name != file)).collect();
-        directory.remove(&unwanted)?;
-        let (uid, gid) = self.user.as_ref().map(|user| (user.uid.as_raw(), user.gid.as_raw())).unzip();
-        for (name, text) in wanted {
-            // Root may load the variables, so the task can read them but must not be able to change them.
-            directory.replace(name, text.as_bytes(), FILE_MODE, (uid.filter(|_| name != ENV_FILE), gid))?;
-        }
-        Ok(())
+        secrets::write(&self.secrets_dir, self.user.as_ref(), &wanted)
     }
 }
 
 /// The variables that say where Consul is, and whether it speaks TLS.
-fn route_to_consul(options: &TokenOptions, consul: &Endpoint) -> Result<Variables> {
+fn route_to_consul(options: &TaskOptions, consul: &Endpoint) -> Result<Variables> {
     let mut variables = Variables::new();
     let mut set = |name: &str, value: &str| drop(variables.insert(name.into(), value.into()));
-    if !options.no_share_tls {
+    if options.shares_tls {
         for name in TLS_SWITCHES {
             std::env::var(name)
                 .iter()
@@ -148,17 +148,17 @@ fn route_to_consul(options: &TokenOptions, consul: &Endpoint) -> Result<Variable
     set("CONSUL_HTTP_ADDR", &format!("unix://{}", socket.trim_start_matches("unix://")));
     if consul.uses_tls() {
         set("CONSUL_TLS_SERVER_NAME", "localhost");
-        // The node may say so only by its `https://`, which a socket's address cannot carry.
-        if !options.no_share_tls && !consul.ssl {
+        // The node may ask for TLS only by the `https://` in its address, which a socket's address cannot carry.
+        if options.shares_tls && !consul.ssl {
             set("CONSUL_HTTP_SSL", "true");
         }
     }
     Ok(variables)
 }
 
-/// The parents are not ours to open up.
-fn warn_if_out_of_reach(user: &User, location: &Location) {
-    let mut parents = location.secrets_dir.ancestors().skip(1);
+/// Only a warning: the directories above the secrets directory are not ours to change.
+fn warn_if_out_of_reach(user: &User, secrets_dir: &Path) {
+    let mut parents = secrets_dir.ancestors().skip(1);
     if let Some(closed) = parents.find(|path| path.metadata().is_ok_and(|metadata| !user.can_enter(&metadata))) {
         note(format_args!("the mode of {} does not let --user reach the secrets directory", closed.display()));
     }

@@ -1,22 +1,25 @@
-//! Why a node command stops, and the exit code that tells its supervisor what to do about it.
+//! Why a node command stops, and the exit code that tells systemd or a script what to do about it.
 
 use std::process::ExitCode;
 
-use anyhow::anyhow;
 use rustix::process::Signal;
 
-use super::note;
-use crate::{exit, model::Name};
+use super::log;
+use crate::{exit, model::AllocationId};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
     /// A flag, a variable or a file that one of them names is wrong.
     #[error("{0:#}")]
     Usage(anyhow::Error),
+    /// The same command may work later.
     #[error("{0:#}")]
     TryLater(anyhow::Error),
+    /// A broker or the agent said no, and asking again will not help.
     #[error("{0:#}")]
     Refused(anyhow::Error),
+    #[error("an administrator revoked the allocation {0}")]
+    Revoked(AllocationId),
     #[error(
         "ACLs are disabled in Consul, so there is no token to get; set acl.enabled = true, or give `run` --allow-no-acl"
     )]
@@ -31,16 +34,12 @@ pub enum Failure {
 }
 
 impl Failure {
-    pub(super) fn revoked(id: &Name) -> Self {
-        Self::Refused(anyhow!("an administrator revoked the allocation {id}"))
-    }
-
     fn code(&self) -> u8 {
         match self {
             Self::Local(_) => 1,
             Self::Usage(_) => 2,
             Self::TryLater(_) => exit::TRY_LATER,
-            Self::Refused(_) | Self::AclDisabled => exit::REFUSED,
+            Self::Refused(_) | Self::Revoked(_) | Self::AclDisabled => exit::REFUSED,
             Self::CannotStart { cause, .. } => exit::cannot_start(cause),
             Self::Interrupted(signal) => exit::by_signal(signal.as_raw()),
         }
@@ -53,10 +52,12 @@ impl From<anyhow::Error> for Failure {
     }
 }
 
-/// Reports a failure, if there was one.
-pub fn exit_code(outcome: Result<ExitCode, Failure>) -> ExitCode {
-    outcome.unwrap_or_else(|failure| {
-        note(&failure);
+/// The last step of every node command: logs its failure, if there was one, and waits until the log is written.
+pub fn report(outcome: Result<ExitCode, Failure>) -> ExitCode {
+    let code = outcome.unwrap_or_else(|failure| {
+        log::note(&failure);
         failure.code().into()
-    })
+    });
+    log::flush();
+    code
 }

@@ -1,98 +1,74 @@
-//! The flags that the node commands share.
+//! What the user asked of a node command, as plain data. `cli/node_flags.rs` fills it in, and has each flag's help.
 
-use std::{ffi::OsString, path::PathBuf, str::FromStr};
+use std::{ffi::OsString, path::PathBuf, str::FromStr, time::Duration};
 
 use rustix::process::Signal;
 
 use super::signals;
-use crate::model::{KIND_PREFIXES, Name, ServiceName, Span};
+use crate::{
+    client::Connection,
+    model::{AuthMethodName, ClusterName, NamespaceName, NodeName, PartitionName, ServiceName},
+};
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Instance")]
+/// Which instance is meant, and how to reach the brokers. Every node command has these.
 pub struct InstanceOptions {
-    /// Where the token is written. One directory is one instance
-    #[arg(long, value_name = "DIR")]
-    pub(super) secrets_dir: PathBuf,
-    /// Where the allocation's ID and lease key are kept. It must survive a reboot [default: $STATE_DIRECTORY, else
-    /// /var/lib/sibroker for root, else ~/.local/state/sibroker]
-    #[arg(long, value_name = "DIR")]
-    pub(super) state_dir: Option<PathBuf>,
-    /// How long to keep trying while no broker can serve the request
-    #[arg(long, value_name = "DURATION", default_value = "5m")]
-    pub(super) timeout: Span,
+    pub secrets_dir: PathBuf,
+    pub state_dir: Option<PathBuf>,
+    /// How long to keep trying while no broker can serve the request.
+    pub timeout: Duration,
+    pub connection: Connection,
 }
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Token")]
+/// Which token to ask for.
 pub struct TokenOptions {
-    /// The service whose identity the token has. Leave it out only for a login that gives roles alone
-    #[arg(long, required_unless_present = "jwt_file")]
-    pub(super) service: Option<ServiceName>,
-    /// This node's name in Consul. A grant needs it, and it needs this node's token
-    #[arg(long)]
-    pub(super) node: Option<Name>,
-    /// What the task is
-    #[arg(long, default_value = "connect-native", value_parser = KIND_PREFIXES)]
-    pub(super) kind: String,
-    /// The broker's name for the Consul cluster that the local agent belongs to [default: default]
-    #[arg(long)]
-    pub(super) cluster: Option<Name>,
-    /// The namespace, on Consul Enterprise
-    #[arg(long)]
-    pub(super) namespace: Option<Name>,
-    /// The admin partition, on Consul Enterprise
-    #[arg(long)]
-    pub(super) partition: Option<Name>,
-    /// Log in with the workload JWT in this file, in place of a node token. It is read again for each try
-    #[arg(long, value_name = "FILE", requires = "auth_method")]
-    pub(super) jwt_file: Option<PathBuf>,
-    /// The Consul auth method that verifies the JWT
-    #[arg(long, value_name = "NAME", requires = "jwt_file")]
-    pub(super) auth_method: Option<Name>,
-
-    /// Who owns the files, and whom `run` starts the command as, with that user's groups. Names or numbers
-    #[arg(long, value_name = "USER[:GROUP]", help_heading = "Task")]
-    pub(super) user: Option<String>,
-    /// A variable for the task. It wins over those that sibroker sets. May be repeated
-    #[arg(long, value_name = "NAME=VALUE", help_heading = "Task")]
-    pub(super) env: Vec<String>,
-    /// How the task reaches Consul: at the node's address, or through --consul-socket
-    #[arg(long, value_enum, default_value = "host", help_heading = "Task")]
-    pub(super) network: Network,
-    /// Consul's unix socket as the task sees it, for --network bridge
-    #[arg(long, value_name = "PATH", required_if_eq("network", "bridge"), help_heading = "Task")]
-    pub(super) consul_socket: Option<String>,
-    /// The secrets directory as the task sees it, such as /secrets in a container
-    #[arg(long, value_name = "DIR", help_heading = "Task")]
-    pub(super) task_secrets_dir: Option<PathBuf>,
-    /// Keep the node's Consul TLS files and settings from the task
-    #[arg(long, help_heading = "Task")]
-    pub(super) no_share_tls: bool,
+    /// `None` for a login that gives only roles.
+    pub service: Option<ServiceName>,
+    pub node: Option<NodeName>,
+    /// The part of a [`crate::model::Kind`] before the service, such as `connect-proxy`.
+    pub kind_prefix: String,
+    pub cluster: Option<ClusterName>,
+    pub namespace: Option<NamespaceName>,
+    pub partition: Option<PartitionName>,
+    pub login: Option<Login>,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+/// A workload identity, in place of a node token.
+#[derive(Clone)]
+pub struct Login {
+    pub auth_method: AuthMethodName,
+    pub jwt_file: PathBuf,
+}
+
+/// How the token is handed to the task.
+pub struct TaskOptions {
+    /// `USER[:GROUP]`.
+    pub user: Option<String>,
+    /// Each is `NAME=VALUE`.
+    pub env: Vec<String>,
+    pub network: Network,
+    pub consul_socket: Option<String>,
+    /// The secrets directory as the task sees it.
+    pub task_secrets_dir: Option<PathBuf>,
+    /// Whether the task gets the node's TLS files and settings for Consul.
+    pub shares_tls: bool,
+}
+
+/// Whether the task shares the node's network, or has its own and reaches the agent through a unix socket.
+#[derive(Clone, Copy, PartialEq)]
 pub enum Network {
     Host,
     Bridge,
 }
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Task")]
+/// The command, and how `run` treats it.
 pub struct RunOptions {
-    /// What to do once the token has been replaced: restart, signal:HUP (or another signal), or none
-    #[arg(long, value_name = "ACTION", default_value = "restart")]
-    pub(super) on_change: OnChange,
-    /// How long the command has between SIGTERM and SIGKILL
-    #[arg(long, value_name = "DURATION", default_value = "30s")]
-    pub(super) kill_timeout: Span,
-    /// If ACLs are disabled in Consul, start the command without a token
-    #[arg(long)]
-    pub(super) allow_no_acl: bool,
-    /// The command and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND", help_heading = None)]
-    pub(super) command: Vec<OsString>,
+    pub command: Vec<OsString>,
+    pub on_change: OnChange,
+    pub kill_timeout: Duration,
+    pub allow_no_acl: bool,
 }
 
+/// How the command is told that its token has been replaced.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum OnChange {
     Restart,

@@ -1,52 +1,57 @@
-//! When to ask again, and when to give up.
+//! When to ask the brokers again, and when to give up.
+//!
+//! An *attempt* is one try at a start, a renewal or a release. Each of its calls goes to the brokers in turn, within a
+//! *time limit* that they share.
 
 use std::time::Duration;
 
 use anyhow::anyhow;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 
-use super::{Failure, note};
+use super::{failure::Failure, log::note};
 use crate::{
     client,
-    model::{Span, backoff},
+    model::{Lease, Span, backoff},
     wire::code,
 };
 
-/// The first round is short, so that a start does not wait long for brokers that hang.
-const FIRST_ROUND: Duration = Duration::from_secs(5);
-/// However little of `--timeout` is left, a round that starts gets a fair chance.
-const SHORTEST_ROUND: Duration = Duration::from_secs(2);
+/// The first attempt is short, so that a start does not wait long for brokers that hang.
+const FIRST_TIME_LIMIT: Duration = Duration::from_secs(5);
+/// However little of `--timeout` is left, an attempt that starts gets a fair chance.
+const SHORTEST_TIME_LIMIT: Duration = Duration::from_secs(2);
 const LONGEST_WAIT: Duration = Duration::from_secs(180);
 
-/// How one try failed.
+/// How one attempt failed.
 #[derive(Debug, thiserror::Error)]
-pub enum Fault {
+pub enum AttemptError {
+    /// The same attempt may work later.
     #[error("{cause:#}")]
-    Passing { cause: anyhow::Error, retry_after: Option<Duration> },
+    Transient { cause: anyhow::Error, retry_after: Option<Duration> },
     /// A refusal that a fresh JWT in the file would cure.
     #[error("{0:#}")]
     JwtRejected(anyhow::Error),
+    /// Trying again will not help.
     #[error(transparent)]
     Final(#[from] Failure),
 }
 
-impl Fault {
-    pub fn passing(cause: anyhow::Error) -> Self {
-        Self::Passing { cause, retry_after: None }
+impl AttemptError {
+    pub fn transient(cause: anyhow::Error) -> Self {
+        Self::Transient { cause, retry_after: None }
     }
 
     pub fn retry_after(&self) -> Duration {
         match self {
-            Self::Passing { retry_after: Some(wait), .. } => *wait,
+            Self::Transient { retry_after: Some(wait), .. } => *wait,
             _ => Duration::ZERO,
         }
     }
 }
 
-impl From<client::Error> for Fault {
+impl From<client::Error> for AttemptError {
     fn from(error: client::Error) -> Self {
-        if error.is_passing() {
-            Self::Passing { retry_after: error.retry_after(), cause: error.into() }
+        if error.is_transient() {
+            Self::Transient { retry_after: error.retry_after(), cause: error.into() }
         } else if error.has_code(code::ACL_DISABLED) {
             Failure::AclDisabled.into()
         } else {
@@ -55,7 +60,7 @@ impl From<client::Error> for Fault {
     }
 }
 
-impl From<anyhow::Error> for Fault {
+impl From<anyhow::Error> for AttemptError {
     fn from(error: anyhow::Error) -> Self {
         Failure::Local(error).into()
     }
@@ -71,45 +76,69 @@ pub fn wait(failures: u32, retry_after: Duration) -> Duration {
     own.max(retry_after.mul_f64(1.0 + fastrand::f64() / 4.0).min(retry_after.max(LONGEST_WAIT)))
 }
 
+/// The time between two renewals: a quarter of the lease at most. The jitter only ever shortens it.
+pub fn renewal_interval(lease: Lease) -> Duration {
+    (lease.duration() / 4).min(Lease::MAX_RENEWAL_INTERVAL).mul_f64(1.0 - fastrand::f64() / 4.0)
+}
+
+/// The attempts that fit in `--timeout`.
 pub struct Retries {
     timeout: Duration,
     deadline: Instant,
     failures: u32,
 }
 
+/// What follows a failed attempt.
+pub enum AfterFailure {
+    Retry {
+        at: Instant,
+    },
+    /// No time is left for another attempt. The exit still waits for the deadline: otherwise systemd would restart us,
+    /// and we would ask again sooner than the broker's `Retry-After` allows.
+    GiveUp {
+        at: Instant,
+        failure: Failure,
+    },
+    Stop(Failure),
+}
+
 impl Retries {
-    pub fn new(timeout: Duration) -> Self {
-        Self { timeout, deadline: Instant::now() + timeout, failures: 0 }
+    pub fn new(timeout: Duration, now: Instant) -> Self {
+        Self { timeout, deadline: now + timeout, failures: 0 }
     }
 
-    pub fn round_limit(&self) -> Duration {
-        let left = self.left().max(SHORTEST_ROUND);
-        if self.failures == 0 { left.min(FIRST_ROUND) } else { left }
+    /// How long the brokers have to answer one call of the next attempt.
+    pub fn time_limit(&self, now: Instant) -> Duration {
+        let left = self.deadline.saturating_duration_since(now).max(SHORTEST_TIME_LIMIT);
+        if self.failures == 0 { left.min(FIRST_TIME_LIMIT) } else { left }
     }
 
-    /// Returns when it is time for the next try, or with the reason why there is none.
-    pub async fn wait_after(&mut self, fault: Fault) -> Result<(), Failure> {
-        let (left, retry_after) = (self.left(), fault.retry_after());
+    pub fn after(&mut self, error: AttemptError, now: Instant) -> AfterFailure {
+        let (left, retry_after) = (self.deadline.saturating_duration_since(now), error.retry_after());
         let gave_up = |cause: anyhow::Error| anyhow!("gave up after {}: {cause:#}", Span(self.timeout));
-        let failure = match fault {
-            Fault::Final(failure) => return Err(failure),
+        let failure = match error {
+            AttemptError::Final(failure) => return AfterFailure::Stop(failure),
             _ if retry_after < left => {
                 self.failures = self.failures.saturating_add(1);
                 let wait = wait(self.failures, retry_after).min(left);
-                note(format_args!("{fault}; trying again in {}", Span(wait)));
-                sleep(wait).await;
-                return Ok(());
+                note(format_args!("{error}; trying again in {}", Span(wait)));
+                return AfterFailure::Retry { at: now + wait };
             }
-            Fault::Passing { cause, .. } => Failure::TryLater(gave_up(cause)),
-            Fault::JwtRejected(cause) => Failure::Refused(gave_up(cause)),
+            AttemptError::Transient { cause, .. } => Failure::TryLater(gave_up(cause)),
+            AttemptError::JwtRejected(cause) => Failure::Refused(gave_up(cause)),
         };
-        // Exiting early would have a supervisor ask again sooner than the broker said.
-        sleep_until(self.deadline).await;
-        Err(failure)
+        AfterFailure::GiveUp { at: self.deadline, failure }
     }
 
-    fn left(&self) -> Duration {
-        self.deadline.saturating_duration_since(Instant::now())
+    /// Returns when it is time for the next attempt, or with the reason why there is none.
+    pub async fn wait_after(&mut self, error: AttemptError) -> Result<(), Failure> {
+        let (at, outcome) = match self.after(error, Instant::now()) {
+            AfterFailure::Retry { at } => (at, Ok(())),
+            AfterFailure::GiveUp { at, failure } => (at, Err(failure)),
+            AfterFailure::Stop(failure) => return Err(failure),
+        };
+        sleep_until(at).await;
+        outcome
     }
 }
 
@@ -123,6 +152,15 @@ mod tests {
     fn the_first_retries_are_quick_and_the_late_ones_slow() {
         assert_eq!([1, 2].map(|failures| wait(failures, Duration::ZERO).as_millis()), [0, 100]);
         assert!(wait(20, Duration::ZERO) >= LONGEST_WAIT / 2);
+    }
+
+    #[test]
+    fn renewal_is_never_later_than_a_quarter_of_the_lease_or_five_minutes() {
+        for (lease, longest) in [("8s", 2.0), ("20m", 300.0), ("30d", 300.0)] {
+            let drawn: Vec<f64> = (0..100).map(|_| renewal_interval(lease.parse().unwrap()).as_secs_f64()).collect();
+            assert!(drawn.iter().all(|seconds| (longest * 0.75..=longest).contains(seconds)));
+            assert!(drawn.iter().any(|seconds| *seconds != drawn[0]), "no jitter");
+        }
     }
 
     proptest! {

@@ -1,4 +1,4 @@
-//! The signals that `run` catches, so that they reach the child and do not end its wrapper.
+//! The signals that `run` catches, so that they reach the command and do not end `run` itself.
 
 use std::task::Poll;
 
@@ -44,7 +44,7 @@ impl Signals {
         .await
     }
 
-    /// For the time before there is a child. The other signals are meant for it, and are dropped.
+    /// The next signal that ends a start. The others are meant for the command, which does not exist yet, and are dropped.
     pub async fn next_fatal(&mut self) -> Signal {
         loop {
             let signal = self.next().await;

@@ -1,4 +1,4 @@
-//! The account that `--user` names.
+//! The account that `--user` names: it owns the task's files, and the command runs as it.
 
 use std::{fs::Metadata, os::unix::fs::MetadataExt};
 

@@ -187,6 +187,10 @@ impl Drop for Running {
     }
 }
 
+pub fn method(name: &'static str) -> When {
+    When::any().and(move |request| request.method == name)
+}
+
 #[track_caller]
 pub fn assert_names(said: &str, words: &str) {
     assert!(said.contains(words), "{words:?} is not in: {said}");
@@ -214,7 +218,7 @@ impl Stack {
         assert!(self.consul.is_valid(secret).await);
     }
 
-    /// Waits for two more renewals, so the holder has acted on the first of them.
+    /// Waits for two more renewals, so `run` has acted on the first of them.
     pub async fn renewed_twice(&self, broker: &Broker, id: &str) {
         for _ in 0..2 {
             let before = self.allocation(broker, id).await["expires_at"].clone();

@@ -5,10 +5,12 @@ mod support;
 
 mod environment;
 mod files;
+mod hanging;
 mod lifecycle;
 mod login;
 mod machine;
 mod mesh;
+mod newer_broker;
 mod outages;
 mod preflight;
 mod replacement;

@@ -12,10 +12,6 @@ use tokio::{
 
 use crate::{machine::*, support::*};
 
-fn method(name: &'static str) -> When {
-    When::any().and(move |request| request.method == name)
-}
-
 #[tokio::test]
 async fn a_restart_without_brokers_starts_the_child_and_their_return_takes_nothing() {
     let (stack, mut broker, machine) = granted().await;

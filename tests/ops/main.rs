@@ -7,6 +7,7 @@ mod doctor;
 mod healthcheck;
 mod help;
 mod manual;
+mod newer_broker;
 mod output;
 mod prometheus;
 mod revoke;

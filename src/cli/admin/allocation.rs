@@ -1,14 +1,17 @@
+//! `sibroker allocation`: lists and shows allocations. An allocation is one running copy of a workload, with a token
+//! for each of its tasks.
+
 use std::{collections::BTreeSet, process::ExitCode};
 
 use anyhow::Result;
 
 use super::{
-    Filters,
     caller::{Limit, Options, Row},
+    flags::Filters,
 };
 use crate::{
     cli::output::{fields, joined, moment, or_dash},
-    model::{AllocationState, Name},
+    model::{AllocationId, AllocationState, ClusterName},
     wire::{Allocation, AllocationQuery, Token},
 };
 
@@ -34,7 +37,7 @@ enum Action {
         state: Option<AllocationState>,
         /// Only those with a token in this cluster
         #[arg(long)]
-        cluster: Option<Name>,
+        cluster: Option<ClusterName>,
         #[command(flatten)]
         limit: Limit,
     },
@@ -42,7 +45,7 @@ enum Action {
     #[command(after_help = "Example:\n  sibroker allocation get web-01.web.7f3a")]
     Get {
         /// The allocation's ID
-        id: Name,
+        id: AllocationId,
     },
 }
 

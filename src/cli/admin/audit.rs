@@ -1,3 +1,5 @@
+//! `sibroker audit`: lists the audit log, which has an event for each change to a token or a grant.
+
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -5,7 +7,7 @@ use anyhow::Result;
 use super::caller::{Limit, Options, Row};
 use crate::{
     cli::output::{moment, or_dash},
-    model::Name,
+    model::{AllocationId, GrantName},
     wire::{AuditEvent, AuditQuery},
 };
 
@@ -15,10 +17,10 @@ use crate::{
 pub struct Args {
     /// Only what happened to this allocation's tokens
     #[arg(long, value_name = "ID")]
-    allocation: Option<Name>,
+    allocation: Option<AllocationId>,
     /// Only what happened to grants of this name
     #[arg(long, conflicts_with = "allocation")]
-    grant: Option<Name>,
+    grant: Option<GrantName>,
     /// Start with the latest event
     #[arg(long)]
     newest_first: bool,

@@ -4,7 +4,10 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use crate::{
-    cli::output::{self, Reader, Table},
+    cli::{
+        connection_flags::ConnectionFlags,
+        output::{self, Reader, Table},
+    },
     client::{self, Calls, Client, Connection},
     model::Secret,
     wire::Page,
@@ -19,12 +22,13 @@ pub struct Options {
     #[arg(long, global = true, display_order = 100)]
     json: bool,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionFlags,
 }
 
 impl Options {
-    pub fn caller(&self) -> Result<Caller> {
-        Ok(Caller { client: self.connection.client()?, token: self.connection.token()?, json: self.json })
+    pub fn caller(self) -> Result<Caller> {
+        let connection = Connection::from(self.connection);
+        Ok(Caller { client: connection.client()?, token: connection.token()?, json: self.json })
     }
 }
 
@@ -35,7 +39,7 @@ pub struct Limit {
     limit: Option<u64>,
 }
 
-/// Something that is listed.
+/// Something that is listed, as one row of a table.
 pub trait Row: Serialize {
     const HEADER: &[&str];
 
@@ -49,6 +53,7 @@ pub trait Row: Serialize {
     }
 }
 
+/// The person or script behind an admin command: a client, their Consul token, and the form of output that they want.
 pub struct Caller {
     client: Client,
     token: Secret,

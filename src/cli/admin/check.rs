@@ -1,9 +1,11 @@
+//! `sibroker check`: asks whether the caller's Consul token may get and grant tokens for a service.
+
 use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::{Place, REFUSED, caller::Options};
-use crate::{model::ServiceName, wire::PolicyCheckRequest};
+use super::{caller::Options, flags::Place};
+use crate::{exit::REFUSED, model::ServiceName, wire::PolicyCheckRequest};
 
 /// Ask whether your token is an operator of a service. Exits 0 if so, and 77 if not
 #[derive(clap::Args)]
@@ -22,10 +24,9 @@ impl Args {
         let Self { service, place: Place { cluster, namespace, partition }, options } = self;
         let caller = options.caller()?;
         let request = PolicyCheckRequest { service, cluster, namespace, partition };
-        let verdict = caller.calls().policy_check(&request).await?;
-        let (word, may) = if verdict.allowed { ("allowed", "may") } else { ("denied", "may not") };
-        caller
-            .show(&verdict, |_| format!("{word}: this token {may} get and grant tokens for {}\n", request.service))?;
-        Ok(if verdict.allowed { ExitCode::SUCCESS } else { REFUSED.into() })
+        let answer = caller.calls().policy_check(&request).await?;
+        let (word, may) = if answer.allowed { ("allowed", "may") } else { ("denied", "may not") };
+        caller.show(&answer, |_| format!("{word}: this token {may} get and grant tokens for {}\n", request.service))?;
+        Ok(if answer.allowed { ExitCode::SUCCESS } else { REFUSED.into() })
     }
 }

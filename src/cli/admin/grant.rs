@@ -1,15 +1,18 @@
+//! `sibroker grant`: writes, shows and deletes grants. A grant is an operator's standing permission for some nodes to
+//! have tokens for a service.
+
 use std::process::ExitCode;
 
 use anyhow::Result;
 
 use super::{
-    Place,
     caller::{Limit, Options, Row},
+    flags::Place,
     revoke,
 };
 use crate::{
     cli::output::{fields, joined, moment, or_dash},
-    model::{Name, NodePrefix, ServiceName},
+    model::{GrantName, NodeName, NodePrefix, PolicyName, RoleName, ServiceName},
     wire::{Grant, GrantDeleteQuery, GrantQuery, GrantRequest},
 };
 
@@ -30,15 +33,15 @@ enum Action {
                             sibroker grant put edge --service ingress --node edge-01 --policy gateway")]
     Put {
         /// The grant's name
-        name: Name,
+        name: GrantName,
         #[command(flatten)]
-        terms: Terms,
+        terms: GrantFlags,
     },
     /// Show a grant
     #[command(after_help = "Example:\n  sibroker grant get web")]
     Get {
         /// The grant's name
-        name: Name,
+        name: GrantName,
     },
     /// List grants
     #[command(after_help = "Example:\n  sibroker grant list --service web")]
@@ -53,7 +56,7 @@ enum Action {
     #[command(after_help = "Example:\n  sibroker grant delete web --revoke")]
     Delete {
         /// The grant's name
-        name: Name,
+        name: GrantName,
         /// Also end the allocations that got a token through it
         #[arg(long)]
         revoke: bool,
@@ -62,13 +65,13 @@ enum Action {
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("nodes").required(true))]
-struct Terms {
+struct GrantFlags {
     /// The service that the tokens are for
     #[arg(long)]
     service: ServiceName,
     /// The one node that may have them
     #[arg(long, group = "nodes")]
-    node: Option<Name>,
+    node: Option<NodeName>,
     /// The start of the names of the nodes that may have them. An empty one covers every node
     #[arg(long, group = "nodes", value_name = "PREFIX")]
     node_prefix: Option<NodePrefix>,
@@ -79,14 +82,14 @@ struct Terms {
     global: bool,
     /// A Consul role that the tokens also get; repeat for more. Needs acl:write
     #[arg(long = "role", value_name = "ROLE")]
-    roles: Vec<Name>,
+    roles: Vec<RoleName>,
     /// A Consul policy that the tokens also get; repeat for more. Needs acl:write
     #[arg(long = "policy", value_name = "POLICY")]
-    policies: Vec<Name>,
+    policies: Vec<PolicyName>,
 }
 
-impl From<Terms> for GrantRequest {
-    fn from(Terms { service, node, node_prefix, place, global, roles, policies }: Terms) -> Self {
+impl From<GrantFlags> for GrantRequest {
+    fn from(GrantFlags { service, node, node_prefix, place, global, roles, policies }: GrantFlags) -> Self {
         let Place { cluster, namespace, partition } = place;
         let (global, roles, policies) = (Some(global), Some(roles), Some(policies));
         Self { service, node, node_prefix, cluster, namespace, partition, global, roles, policies }

@@ -1,14 +1,17 @@
+//! `sibroker reconcile`: has a broker compare the tokens in Consul with its database now. An *orphan* is a token that
+//! bears this deployment's mark in Consul and is not in the database.
+
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 
 use super::{
-    TRY_LATER,
     caller::{Options, Row},
-    give_up,
+    failure::give_up,
 };
 use crate::{
     cli::output::{count, fields},
+    exit::TRY_LATER,
     model::printable,
     wire::{Finding, ReconcileRequest, Reconciled},
 };

@@ -1,3 +1,6 @@
+//! `sibroker revoke`: ends allocations in bulk, after a preview and a question. Their tokens join the *backlog*, the
+//! queue of tokens that the brokers have yet to delete from Consul.
+
 use std::{
     io::{self, BufRead, Read},
     process::ExitCode,
@@ -9,13 +12,14 @@ use indicatif::{ProgressBar, ProgressStyle};
 use uuid::Uuid;
 
 use super::{
-    Filters, TRY_LATER,
     caller::{Options, Row},
-    give_up,
+    failure::give_up,
+    flags::Filters,
 };
 use crate::{
     cli::output::{self, count},
     client::Calls,
+    exit::TRY_LATER,
     model::{Span, TokenState},
     wire::{Backlog, RevocationRequest, Revoked, TokenQuery},
 };
@@ -140,7 +144,7 @@ async fn wait_until_clean(calls: Calls<'_>, timeout: Span) -> Result<ExitCode> {
                 bar.set_position(total - left);
                 format!("{} left; `sibroker token list --state revoking` says why", count(left, "token"))
             }
-            Err(error) if error.is_passing() => error.to_string(),
+            Err(error) if error.is_transient() => error.to_string(),
             Err(error) => return Err(error).context("revoked, but cannot follow the deletion"),
         };
         if queued.elapsed() >= timeout.0 {
@@ -156,7 +160,8 @@ async fn wait_until_clean(calls: Calls<'_>, timeout: Span) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// A busy fleet's backlog is never empty. Ours have left it once all that it holds was queued after them.
+/// A busy fleet's backlog is never empty. The tokens that we revoked have left it once its oldest entry is younger than
+/// our revocation.
 fn is_clean(backlog: &Backlog, waited: Duration) -> bool {
     backlog.tokens == 0 || backlog.oldest_seconds < waited.as_secs_f64()
 }

@@ -1,3 +1,6 @@
+//! `sibroker status`: shows the state of the whole deployment. The *backlog* is the tokens that wait to be deleted from
+//! Consul, and a *replica* is one running broker.
+
 use std::{process::ExitCode, time::Duration};
 
 use anyhow::Result;

@@ -1,15 +1,18 @@
+//! `sibroker token`: lists the tokens in the broker's database. Each is named by its *accessor*, Consul's public ID
+//! for a token.
+
 use std::process::ExitCode;
 
 use anyhow::Result;
 use uuid::Uuid;
 
 use super::{
-    Filters,
     caller::{Limit, Options, Row},
+    flags::Filters,
 };
 use crate::{
     cli::output::or_dash,
-    model::{Name, TokenState},
+    model::{ClusterName, TokenState},
     wire::{Token, TokenQuery},
 };
 
@@ -35,7 +38,7 @@ enum Action {
         state: Option<TokenState>,
         /// Only those in this cluster
         #[arg(long)]
-        cluster: Option<Name>,
+        cluster: Option<ClusterName>,
         /// Only the one with this accessor ID
         #[arg(long = "accessor", alias = "accessor-id", value_name = "ID")]
         accessor_id: Option<Uuid>,

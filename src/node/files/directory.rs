@@ -1,5 +1,7 @@
-//! Files in a directory that someone else may be able to change while we work, perhaps as root.
-//! Every step goes through the directory's handle, and none follows a link.
+//! Safe use of a directory that someone else can change while we work in it, perhaps as root.
+//!
+//! A task could plant a symbolic link there to make us overwrite any file. So every step goes through the directory's
+//! open handle, and none follows a link. A *draft* is the temporary file that is renamed into a file's place.
 
 use std::{
     fs::{File, Permissions},
@@ -14,17 +16,17 @@ use rustix::{
     io::Errno,
 };
 
-use super::user::User;
+use crate::node::user::User;
 
 const MAX_LINKS: u32 = 40;
 const MAX_READ_BYTES: u64 = 1 << 20;
 /// `NONBLOCK`, or a FIFO in a file's place would hang us.
 const CAREFULLY: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK);
-/// To pass through a directory, even one that we may not list.
+/// Opens a directory only to reach what is below it, which works even if we may not list it.
 #[cfg(target_os = "linux")]
-const PASSING: OFlags = OFlags::PATH;
+const TRAVERSE: OFlags = OFlags::PATH;
 #[cfg(not(target_os = "linux"))]
-const PASSING: OFlags = OFlags::RDONLY;
+const TRAVERSE: OFlags = OFlags::RDONLY;
 
 /// The one absolute name of a path that need not exist. A link on the way, such as `/var/run`, counts only where
 /// nobody but root or we could have put it. Any other stays in the name, and [`Directory`] refuses it.
@@ -91,7 +93,7 @@ impl Directory {
         let mut handle = File::open("/")?;
         let mut names = path.iter().skip(1).map(Path::new).peekable();
         while let Some(name) = names.next() {
-            handle = match (enter(&handle, name, PASSING), create) {
+            handle = match (enter(&handle, name, TRAVERSE), create) {
                 (Err(Errno::NOENT), Some(mode)) => {
                     // Instances that start together race to make the same parents.
                     tolerate(Errno::EXIST, fs::mkdirat(&handle, name, Mode::RWXU))?;
@@ -121,7 +123,8 @@ impl Directory {
             }
             let mut mode = metadata.mode() & 0o7777;
             match user.search_bit(&metadata) {
-                // Not everyone, but the user's group, which must not inherit the right to write from the old one.
+                // The bit for others would let everyone in. So the directory goes to the user's group instead, without
+                // any right to write that the old group had.
                 0o001 => {
                     self.handle.set_permissions(Permissions::from_mode(mode & !0o020))?;
                     fchown(&self.handle, None, Some(user.gid.as_raw()))?;
@@ -162,7 +165,7 @@ impl Directory {
             fchown(&file, uid, gid)?;
             file.set_permissions(Permissions::from_mode(mode))?;
             file.sync_all()?;
-            // A rename replaces anything but a directory.
+            // A rename cannot replace a directory, so an empty one in the way is removed first.
             let _ = fs::unlinkat(&self.handle, name, AtFlags::REMOVEDIR);
             self.rename(&draft, name)
         };
@@ -193,7 +196,7 @@ impl Directory {
                 Err(std::fs::TryLockError::WouldBlock) => return Ok(None),
                 locked => locked?,
             }
-            // Its last holder removes the file. A lock on a removed one would keep nobody out.
+            // The process that had the lock may just have removed the file. A lock on that would keep nobody out.
             Ok((file.metadata()?.nlink() > 0).then_some(file))
         };
         lock().with_context(|| self.cannot("lock", name))

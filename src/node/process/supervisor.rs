@@ -1,6 +1,9 @@
-//! The child's life: passing signals on, acting on a new token, and stopping it.
+//! The command's life: passing signals on to it, telling it of a new token, and stopping it.
+//!
+//! This is a small state machine of its own. It knows two things of the token: the current one, and that the command
+//! must stop. It never waits for the work that keeps the token alive.
 
-use std::{pin::pin, process::ExitCode, time::Duration};
+use std::{pin::pin, process::ExitCode, sync::Arc, time::Duration};
 
 use rustix::process::Signal;
 use sd_notify::NotifyState;
@@ -9,46 +12,55 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{
-    Failure, RunOptions,
-    child::Child,
-    environment::Environment,
-    note,
-    options::OnChange,
-    signals::{Signals, asks_to_stop},
+use super::child::Child;
+use crate::{
+    model::{Secret, Span},
+    node::{
+        environment::Environment,
+        failure::Failure,
+        log::note,
+        options::{OnChange, RunOptions},
+        signals::{Signals, asks_to_stop},
+    },
 };
-use crate::model::{Secret, Span};
 
-pub struct Supervisor<'a> {
-    pub options: &'a RunOptions,
-    pub environment: &'a Environment,
+pub struct Supervisor {
+    options: RunOptions,
+    environment: Arc<Environment>,
+    tokens: watch::Receiver<Option<Secret>>,
 }
 
-/// What the child's exit will mean.
+/// What the command's exit will mean.
 enum Phase {
+    /// It exits by itself, and we end with its code.
     Running,
+    /// We told it to stop because its token was replaced, and start it again.
     Restarting,
-    /// We were asked to stop, and end with the child's own code.
+    /// We were asked to stop, and end with the command's own code.
     Stopping,
+    /// It may not go on, and we end with this failure.
     Failing(Failure),
 }
 
-impl Supervisor<'_> {
-    /// Returns once the child has exited for good. `keep` runs beside it all along, even while it shuts down, and ends
-    /// only when the child must.
+impl Supervisor {
+    pub fn new(options: RunOptions, environment: Arc<Environment>, tokens: watch::Receiver<Option<Secret>>) -> Self {
+        Self { options, environment, tokens }
+    }
+
+    /// Starts the command, and returns once it has exited for good. `keep_alive` runs beside it all along, even while
+    /// it shuts down. If `keep_alive` ends, the command is stopped.
     pub async fn supervise(
-        &self,
+        mut self,
         signals: &mut Signals,
-        mut tokens: watch::Receiver<Option<Secret>>,
-        keep: impl Future<Output = Failure>,
+        keep_alive: impl Future<Output = Failure>,
     ) -> Result<ExitCode, Failure> {
-        let mut keep = pin!(keep);
-        let mut child = self.start(&mut tokens)?;
+        let mut keep_alive = pin!(keep_alive);
+        let mut child = self.start()?;
         if let Err(error) = sd_notify::notify(false, &[NotifyState::Ready]) {
             note(format_args!("cannot report readiness to NOTIFY_SOCKET: {error}"));
         }
         let mut phase = Phase::Running;
-        let mut kill = KillTimer { timeout: self.options.kill_timeout.0, due: None };
+        let mut kill = KillTimer { timeout: self.options.kill_timeout, due: None };
         loop {
             tokio::select! {
                 // A signal that has arrived is seen before the exit that would start a new child.
@@ -67,7 +79,7 @@ impl Supervisor<'_> {
                     Phase::Running | Phase::Stopping => return Ok(code?),
                     Phase::Failing(failure) => return Err(failure),
                     Phase::Restarting => {
-                        child = self.start(&mut tokens)?;
+                        child = self.start()?;
                         (phase, kill.due) = (Phase::Running, None);
                     }
                 },
@@ -75,7 +87,7 @@ impl Supervisor<'_> {
                     note(format_args!("the command has not stopped within {}; killing it", Span(kill.timeout)));
                     child.signal(Signal::KILL);
                 }
-                failure = &mut keep, if !matches!(phase, Phase::Failing(_)) => {
+                failure = &mut keep_alive, if !matches!(phase, Phase::Failing(_)) => {
                     if matches!(phase, Phase::Running) {
                         note(format_args!("stopping the command: {failure}"));
                         child.signal(Signal::TERM);
@@ -83,7 +95,7 @@ impl Supervisor<'_> {
                     }
                     phase = Phase::Failing(failure);
                 }
-                Ok(()) = tokens.changed(), if matches!(phase, Phase::Running) => match self.options.on_change {
+                Ok(()) = self.tokens.changed(), if matches!(phase, Phase::Running) => match self.options.on_change {
                     OnChange::Restart => {
                         note("restarting the command");
                         child.signal(Signal::TERM);
@@ -97,11 +109,13 @@ impl Supervisor<'_> {
         }
     }
 
-    fn start(&self, tokens: &mut watch::Receiver<Option<Secret>>) -> Result<Child, Failure> {
-        Child::start(&self.options.command, self.environment, tokens.borrow_and_update().as_ref())
+    fn start(&mut self) -> Result<Child, Failure> {
+        let token = self.tokens.borrow_and_update().clone();
+        Child::start(&self.options.command, &self.environment, token.as_ref())
     }
 }
 
+/// Counts from SIGTERM to SIGKILL.
 struct KillTimer {
     timeout: Duration,
     due: Option<Instant>,

@@ -1,7 +1,12 @@
-//! Sending one call to each broker in turn.
+//! Failover: sending one call to each broker in turn, until one gives a final answer.
+//!
+//! That is safe for writes too, because every write in the API can be repeated.
 
 use std::{
-    sync::atomic::{AtomicUsize, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -9,8 +14,9 @@ use http_body_util::{BodyExt, Limited};
 use reqwest::{Method, RequestBuilder, header::HeaderValue};
 use serde::de::DeserializeOwned;
 
-use super::Error;
+use super::error::Error;
 use crate::{
+    blocking::TlsRefresher,
     files::Watched,
     model::Secret,
     tls::ClientTls,
@@ -18,29 +24,34 @@ use crate::{
 };
 
 /// A broker answers within 15 s.
-const DEFAULT_PATIENCE: Duration = Duration::from_secs(20);
+const DEFAULT_BROKER_TIMEOUT: Duration = Duration::from_secs(20);
 /// A full page of the largest allocations fits.
 const MAX_ANSWER_BYTES: usize = 64 << 20;
 
 pub struct Client {
     brokers: Vec<String>,
-    /// Where the next round starts: at the broker that last gave a final answer.
+    /// Where the next call starts: at the broker that last gave a final answer.
     preferred: AtomicUsize,
-    http: Watched<reqwest::Client>,
+    http: Arc<Watched<reqwest::Client>>,
+    tls: TlsRefresher,
 }
 
 impl Client {
     pub(super) fn new(brokers: Vec<String>, tls: ClientTls) -> anyhow::Result<Self> {
         let uses_tls = brokers.iter().any(|url| url.starts_with("https://"));
+        let has_tls_files = !tls.paths().is_empty();
         // Calls are minutes apart, and a fleet's idle connections would cost the brokers more than its handshakes.
         let http =
             Watched::new(tls.paths(), move || Ok(tls.http_client(uses_tls)?.pool_max_idle_per_host(0).build()?))?;
-        Ok(Self { brokers, preferred: AtomicUsize::new(0), http })
+        let http = Arc::new(http);
+        let refreshed = http.clone();
+        let tls = TlsRefresher::new(has_tls_files, move || refreshed.refresh());
+        Ok(Self { brokers, preferred: AtomicUsize::new(0), http, tls })
     }
 
-    /// How long after a round begins the last broker that it asks may still be at work.
-    pub fn time_to_settle(&self, round_limit: Duration) -> Duration {
-        round_limit.min(DEFAULT_PATIENCE * self.brokers.len().saturating_sub(1) as u32) + DEFAULT_PATIENCE
+    /// How long after a call begins the last broker that it asks may still be at work.
+    pub fn time_to_settle(&self, time_limit: Duration) -> Duration {
+        time_limit.min(DEFAULT_BROKER_TIMEOUT * self.brokers.len().saturating_sub(1) as u32) + DEFAULT_BROKER_TIMEOUT
     }
 
     /// Calls made with a Consul token.
@@ -54,7 +65,7 @@ impl Client {
     }
 
     fn calls<'a>(&'a self, token: Option<&'a Secret>, lease_key: Option<&'a Secret>) -> Calls<'a> {
-        Calls { client: self, token, lease_key, patience: DEFAULT_PATIENCE, round_limit: Duration::MAX }
+        Calls { client: self, token, lease_key, broker_timeout: DEFAULT_BROKER_TIMEOUT, time_limit: Duration::MAX }
     }
 }
 
@@ -64,40 +75,39 @@ pub struct Calls<'a> {
     client: &'a Client,
     token: Option<&'a Secret>,
     lease_key: Option<&'a Secret>,
-    patience: Duration,
-    round_limit: Duration,
+    broker_timeout: Duration,
+    time_limit: Duration,
 }
 
 impl Calls<'_> {
-    /// Bounds a whole round. The brokers share the time, so one that hangs cannot keep the others from being asked.
-    pub fn within(self, round_limit: Duration) -> Self {
-        Self { round_limit, ..self }
+    /// Bounds a whole call. The brokers share the time, so one that hangs cannot keep the others from being asked.
+    pub fn within(self, time_limit: Duration) -> Self {
+        Self { time_limit, ..self }
     }
 
     /// How long one broker may take.
-    pub(super) fn with_patience(self, patience: Duration) -> Self {
-        Self { patience, ..self }
+    pub(super) fn with_broker_timeout(self, broker_timeout: Duration) -> Self {
+        Self { broker_timeout, ..self }
     }
 
-    pub(super) async fn round<T: DeserializeOwned>(
+    pub(super) async fn call<T: DeserializeOwned>(
         &self,
         method: Method,
         path: &str,
         complete: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<T, Error> {
-        let Client { brokers, preferred, http } = self.client;
-        // Picks up renewed TLS files. One that is half written leaves the last good settings in place.
-        let _ = http.refresh();
+        let Client { brokers, preferred, http, tls } = self.client;
+        tls.refresh().await;
         let (started, first) = (Instant::now(), preferred.load(Ordering::Relaxed));
-        let mut fault: Option<Error> = None;
+        let mut failure: Option<Error> = None;
         for asked in 0..brokers.len() {
             let index = (first + asked) % brokers.len();
             let broker = &brokers[index];
-            let share = self.round_limit.saturating_sub(started.elapsed()) / (brokers.len() - asked) as u32;
+            let share = self.time_limit.saturating_sub(started.elapsed()) / (brokers.len() - asked) as u32;
             let request = http.get().request(method.clone(), format!("{broker}{path}"));
-            match self.ask(broker, complete(request).timeout(share.min(self.patience))).await {
-                Err(error) if error.is_passing() => {
-                    fault = Some(match fault {
+            match self.ask(broker, complete(request).timeout(share.min(self.broker_timeout))).await {
+                Err(error) if error.is_transient() => {
+                    failure = Some(match failure {
                         Some(earlier) => earlier.followed_by(error),
                         None => error,
                     });
@@ -111,7 +121,7 @@ impl Calls<'_> {
                 }
             }
         }
-        Err(fault.unwrap_or_else(|| Error::unreachable("SIBROKER_ADDR", "it names no broker")))
+        Err(failure.unwrap_or_else(|| Error::unreachable("SIBROKER_ADDR", "it names no broker")))
     }
 
     async fn ask<T: DeserializeOwned>(&self, broker: &str, mut request: RequestBuilder) -> Result<T, Error> {

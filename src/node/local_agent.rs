@@ -1,27 +1,37 @@
-//! Asking the local Consul agent about a token. It may learn of a new one late, and would cache the workload's miss.
+//! Asking the Consul agent on this machine about a token.
+//!
+//! The agent may learn of a new token late. If the task used the token before then, the agent would cache the miss and
+//! go on refusing it. So we wait for the agent first, with a read whose misses are not cached.
 
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
 use tokio::time::{Instant, sleep};
 
-use super::Failure;
+use super::failure::Failure;
 use crate::{
+    blocking::TlsRefresher,
     consul::{self, Endpoint},
     model::{Secret, backoff},
 };
 
+/// How long the agent has to learn of a token, and to answer one request.
 const PATIENCE: Duration = Duration::from_secs(10);
 const ONE_ANSWER: Duration = Duration::from_secs(3);
 
 pub struct LocalAgent {
     client: Arc<consul::Client>,
+    tls: TlsRefresher,
     address: String,
 }
 
 impl LocalAgent {
+    /// It reads the TLS files, so it blocks.
     pub fn new(endpoint: &Endpoint) -> Result<Self> {
-        Ok(Self { client: consul::Client::new(endpoint, None)?, address: endpoint.address().to_owned() })
+        let client = consul::Client::new(endpoint, None)?;
+        let refreshed = client.clone();
+        let tls = TlsRefresher::new(!endpoint.tls.paths().is_empty(), move || refreshed.refresh());
+        Ok(Self { client, tls, address: endpoint.address().to_owned() })
     }
 
     /// Asks once.
@@ -29,12 +39,11 @@ impl LocalAgent {
         self.ask(token, ONE_ANSWER).await
     }
 
-    /// By a consistent read, as a server that is restarting denies live tokens in a stale one.
+    /// It asks the leader, because a Consul server that is restarting denies live tokens in a stale read.
     pub async fn is_sure_it_is_gone(&self, token: &Secret) -> bool {
         matches!(self.client.with_token(token).within(ONE_ANSWER).token_self().await, Err(consul::Error::NotFound))
     }
 
-    /// A node in such a cluster has no token to ask a broker with.
     pub async fn has_acls_disabled(&self) -> bool {
         let answer = self.client.without_token().within(ONE_ANSWER).token_self_stale().await;
         matches!(answer, Err(consul::Error::AclDisabled))
@@ -69,8 +78,7 @@ impl LocalAgent {
     }
 
     async fn ask(&self, token: &Secret, limit: Duration) -> Result<(), consul::Error> {
-        // A TLS file that is half written leaves the last good settings in place.
-        let _ = self.client.refresh();
+        self.tls.refresh().await;
         self.client.with_token(token).within(limit).token_self_stale().await.map(drop)
     }
 }

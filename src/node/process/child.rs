@@ -1,4 +1,7 @@
 //! Starting the command: as its user, with its variables, and tied to our own life.
+//!
+//! If `run` is killed, nobody renews or releases the token, so the command must die too. Two things see to that: on
+//! Linux a parent-death signal, and everywhere the *watchdog*, a shell that waits for our end.
 
 use std::{
     ffi::OsString,
@@ -10,10 +13,10 @@ use anyhow::Context;
 use rustix::process::{Pid, Signal};
 use tokio::process::Command;
 
-use super::{Failure, environment::Environment, note, user::User};
 use crate::{
     exit,
     model::{Secret, printable},
+    node::{environment::Environment, failure::Failure, log::note, user::User},
 };
 
 pub struct Child {
@@ -35,7 +38,7 @@ impl Child {
         }
         command.envs(environment.variables(token));
         confine(&mut command, environment.user.clone());
-        // Only our own group may read the terminal.
+        // Only the terminal's foreground group may read it, so with a terminal the command stays in our group.
         let leads_group = !io::stdin().is_terminal();
         if leads_group {
             command.process_group(0);
@@ -83,7 +86,7 @@ fn confine(command: &mut Command, user: Option<User>) {
             setgid(user.gid)?;
             setuid(user.uid)?;
         }
-        // Last, as a change of user clears it. If we died before it was set, it would never fire.
+        // This comes last, as a change of user clears it. It never fires for a parent that is dead already, so check.
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
         if rustix::process::getppid() == Some(parent) { Ok(()) } else { Err(rustix::io::Errno::SRCH.into()) }
     };

@@ -1,0 +1,149 @@
+//! The right to change one instance's files, and the only way to do so from async code.
+//!
+//! Each change is a *job*: a closure that runs on another thread, one at a time. A job that has begun runs to its end
+//! even if its caller is dropped, and every later job or read waits for it. So the state in memory is always the one
+//! on disk, and a removal can never overtake the write before it.
+
+use std::{fs::File, sync::Arc};
+
+use anyhow::{Context, Result, anyhow};
+use tokio::sync::Mutex;
+
+use super::{
+    directory::Directory,
+    location::Location,
+    secrets,
+    stored::{StoredState, Unreadable},
+};
+use crate::{
+    blocking,
+    model::Secret,
+    node::{failure::Failure, log::note},
+};
+
+pub struct Disk(Arc<Mutex<LockedFiles>>);
+
+impl Disk {
+    /// Keeps other processes from the instance, and reads its state. It blocks.
+    pub fn lock(location: Location) -> Result<Self, Failure> {
+        LockedFiles::lock(location).map(|files| Self(Arc::new(Mutex::new(files))))
+    }
+
+    pub async fn state(&self) -> StoredState {
+        self.0.lock().await.state.clone()
+    }
+
+    /// Runs a job. Steps that a cancellation must not separate belong in one job.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut LockedFiles) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let mut files = self.0.clone().lock_owned().await;
+        blocking::run(move || job(&mut files)).await?
+    }
+
+    /// [`LockedFiles::update`] as a job.
+    pub async fn update(&self, change: impl FnOnce(&mut StoredState) + Send + 'static) -> Result<()> {
+        self.run(|files| files.update(change)).await
+    }
+
+    /// Unlocks the instance. Dropping does that too, but removes the lock's file on the caller's thread.
+    pub async fn close(self) {
+        let files = self.0.lock_owned().await;
+        blocking::run(move || drop(files)).await.unwrap_or_else(note);
+    }
+}
+
+/// What a job works with. All of its methods block.
+pub struct LockedFiles {
+    location: Location,
+    state_dir: Directory,
+    state: StoredState,
+    _lock: File,
+}
+
+impl LockedFiles {
+    fn lock(location: Location) -> Result<Self, Failure> {
+        let state_dir = Directory::create(&location.state_dir, 0o700).context("--state-dir").map_err(Failure::Usage)?;
+        let lock = state_dir.try_lock(&location.file("lock"))?.ok_or_else(|| {
+            Failure::TryLater(anyhow!("another sibroker is using {}", location.secrets_dir.display()))
+        })?;
+        let state = location.read_state().or_else(|error| {
+            if error.downcast_ref() != Some(&Unreadable::Damaged) {
+                return Err(error);
+            }
+            let aside = location.file("damaged");
+            state_dir.rename(&location.file("json"), &aside).context("cannot set the damaged state file aside")?;
+            note(format_args!("{error:#}; kept as {aside}. Its allocation lasts until it expires or is revoked"));
+            location.read_state()
+        })?;
+        Ok(Self { location, state_dir, state, _lock: lock })
+    }
+
+    /// Once this returns `Ok`, the change survives a power cut. After an error, the state in memory is unchanged.
+    pub fn update(&mut self, change: impl FnOnce(&mut StoredState)) -> Result<()> {
+        let mut next = self.state.clone();
+        change(&mut next);
+        if next == self.state {
+            return Ok(());
+        }
+        let file = self.location.file("json");
+        if next.is_empty() {
+            self.state_dir.remove(&[&file])?;
+        } else {
+            self.state_dir.replace(&file, next.to_json()?.as_bytes(), 0o600, (None, None))?;
+        }
+        self.state = next;
+        Ok(())
+    }
+
+    /// See [`secrets::read_token`].
+    pub fn read_token(&self) -> Option<Secret> {
+        secrets::read_token(&self.location.secrets_dir)
+    }
+
+    pub fn remove_secrets(&self) -> Result<()> {
+        secrets::remove(&self.location.secrets_dir)
+    }
+
+    /// Empties the secrets directory, unless its token belongs to an allocation that is still on record.
+    pub fn remove_stale_secrets(&self) -> Result<()> {
+        if self.state.has_installed_token() { Ok(()) } else { self.remove_secrets() }
+    }
+}
+
+impl Drop for LockedFiles {
+    /// A scheduler may use each secrets directory once, and must not fill the state directory with locks.
+    fn drop(&mut self) {
+        if self.state.is_empty() {
+            let _ = self.state_dir.remove(&[&self.location.file("lock")]);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use futures::FutureExt;
+
+    use super::*;
+    use crate::node::files::stored::Record;
+
+    #[tokio::test]
+    async fn a_job_outlives_its_caller_and_is_seen_by_the_next_read() {
+        let root = tempfile::tempdir().unwrap();
+        let location = Location::resolve(&root.path().join("web"), Some(&root.path().join("state"))).unwrap();
+        let disk = Disk::lock(location.clone()).unwrap();
+        let (go_on, held) = mpsc::channel();
+        let job = disk.run(move |files| {
+            held.recv()?;
+            files.update(|state| state.add(Record::example()))
+        });
+        assert!(job.now_or_never().is_none());
+        assert!(disk.state().now_or_never().is_none(), "the state was read in the middle of a job");
+        go_on.send(()).unwrap();
+        let state = disk.state().await;
+        assert!(!state.is_empty() && state == location.read_state().unwrap());
+    }
+}

@@ -1,0 +1,14 @@
+//! An instance's files: the token and its companions in the secrets directory, and the state file.
+//!
+//! We may be root while the task's user owns the secrets directory, so nothing in there is trusted. All the functions
+//! here block, except those of [`Disk`], which runs the others on another thread.
+
+mod directory;
+mod disk;
+mod location;
+pub mod secrets;
+mod stored;
+
+pub use disk::Disk;
+pub use location::Location;
+pub use stored::{Fingerprint, Record, Release, StoredState, TokenSpec};
