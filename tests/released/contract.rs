@@ -30,13 +30,50 @@ async fn no_route_parameter_field_value_or_error_code_is_gone() {
     let (released, today) = (released("api.txt"), surface::api(&broker).await);
     let gone = released.difference(&today).filter(|fact| !fact.ends_with(" is required"));
     assert_none("true of the release (api.txt), and not of today's build", gone);
+}
 
-    // The document could promise a route that the server lacks.
-    for route in released.iter().filter_map(|fact| fact.strip_suffix(" exists")) {
-        let (method, path) = route.split_once(' ').unwrap();
-        let reply = broker.request(method.parse().unwrap(), &path.replace(['{', '}'], "")).await;
-        assert!(reply.status != 405 && reply["unknown_route"] != true, "{route}: {reply:?}");
+/// The document could promise what the server refuses.
+#[tokio::test]
+async fn the_server_takes_every_released_route_parameter_and_request_field() {
+    let (stack, broker) = Stack::with_broker().await;
+    let is_refused = async |fact: &str| {
+        let words: Vec<_> = fact.split([' ', ':']).collect();
+        let request = |query: &str| {
+            let path = words[1].replace(['{', '}'], "") + query;
+            broker.request(words[0].parse().unwrap(), &path).token(&stack.admin)
+        };
+        let reply = match words[2..] {
+            ["exists"] => request("").await,
+            ["query", name, "", _] => request(&format!("?{name}=")).await,
+            ["body", field, "", _] => request("").json(body_with(field)).await,
+            _ => return false,
+        };
+        reply.status == 405 || reply["unknown_route"] == true || reply["detail"].to_string().contains("unknown field")
+    };
+    for never_released in [
+        "GET /v1/nothing exists",
+        "PUT /v1/status exists",
+        "GET /v1/tokens query nothing: string",
+        "PUT /v1/allocations/{id} body .tasks[].login.nothing: string",
+    ] {
+        assert!(is_refused(never_released).await, "this test no longer sees the refusal of {never_released}");
     }
+
+    let mut refused = Vec::new();
+    for fact in released("api.txt") {
+        if is_refused(&fact).await {
+            refused.push(fact);
+        }
+    }
+    assert_none("today's server refuses these", refused.iter());
+}
+
+/// For `.tasks[].name`, `{"tasks": [{"name": null}]}`.
+fn body_with(field: &str) -> Value {
+    field.rsplit('.').filter(|step| !step.is_empty()).fold(Value::Null, |inner, step| match step.strip_suffix("[]") {
+        Some(list) => json!({list: [inner]}),
+        None => json!({step: inner}),
+    })
 }
 
 #[tokio::test]
