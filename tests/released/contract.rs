@@ -77,10 +77,9 @@ fn body_with(field: &str) -> Value {
 }
 
 #[tokio::test]
-async fn a_released_program_is_sent_no_new_state_and_asked_for_no_new_field() {
+async fn a_released_node_is_sent_no_new_state_or_end_reason() {
     let (_stack, broker) = Stack::with_broker().await;
     let (released, today) = (released("api.txt"), surface::api(&broker).await);
-    let new = || today.difference(&released);
     let had = |start: String| released.iter().any(|fact| fact.starts_with(&start));
 
     // A released node fails to parse such a reply, and takes that for "no broker answered".
@@ -88,14 +87,21 @@ async fn a_released_program_is_sent_no_new_state_and_asked_for_no_new_field() {
         fact.split_once(" may be ")
             .is_some_and(|(field, _)| field.contains(" reply ") && had(format!("{field} may be ")))
     };
-    assert_none("a released node cannot parse these new values", new().filter(is_new_value));
+    assert_none("a released node cannot parse these new values", today.difference(&released).filter(is_new_value));
+}
+
+#[tokio::test]
+async fn a_released_program_is_asked_for_no_new_field() {
+    let (_stack, broker) = Stack::with_broker().await;
+    let (released, today) = (released("api.txt"), surface::api(&broker).await);
+    let had = |start: String| released.iter().any(|fact| fact.starts_with(&start));
 
     // A required field is harmless inside something that is itself new.
     let is_new_demand = |fact: &&String| {
         let parent = fact.strip_suffix(" is required").and_then(|field| field.rsplit_once(['.', ' ']));
         parent.is_some_and(|(parent, _)| had(parent.trim_end_matches(" query").trim_end_matches(" header").into()))
     };
-    assert_none("a released program does not send these", new().filter(is_new_demand));
+    assert_none("a released program does not send these", today.difference(&released).filter(is_new_demand));
 }
 
 #[test]

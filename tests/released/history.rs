@@ -183,7 +183,8 @@ impl History {
 
     /// Plain SQL that every supported Postgres loads, whichever one wrote it.
     fn dump(&self) -> String {
-        let flags = ["--no-owner", "--no-privileges", "--rows-per-insert=1000"];
+        // One row to a statement: Postgres 13 refuses `DEFAULT` for a generated column in a statement of several.
+        let flags = ["--no-owner", "--no-privileges", "--inserts"];
         let dump = output_of(self.stack.postgres.client("pg_dump").args(flags)).unwrap();
         let is_noise = |line: &str| line.is_empty() || ["--", "\\", "SET "].iter().any(|start| line.starts_with(start));
         dump.lines().filter(|line| !is_noise(line)).flat_map(|line| [line, "\n"]).collect()
