@@ -128,6 +128,8 @@ paths:
           $ref: '#/components/responses/Error422'
         '429':
           $ref: '#/components/responses/Error429'
+        '500':
+          $ref: '#/components/responses/Error500'
         '503':
           $ref: '#/components/responses/Error503'
       security:
@@ -172,6 +174,8 @@ paths:
           $ref: '#/components/responses/Error422'
         '429':
           $ref: '#/components/responses/Error429'
+        '500':
+          $ref: '#/components/responses/Error500'
         '503':
           $ref: '#/components/responses/Error503'
   /v1/allocations:
@@ -266,6 +270,8 @@ paths:
           $ref: '#/components/responses/Error422'
         '429':
           $ref: '#/components/responses/Error429'
+        '500':
+          $ref: '#/components/responses/Error500'
         '503':
           $ref: '#/components/responses/Error503'
   /v1/allocations/{id}:
@@ -325,6 +331,8 @@ paths:
           $ref: '#/components/responses/Error422'
         '429':
           $ref: '#/components/responses/Error429'
+        '500':
+          $ref: '#/components/responses/Error500'
         '503':
           $ref: '#/components/responses/Error503'
       security:
@@ -443,6 +451,8 @@ paths:
           $ref: '#/components/responses/Error422'
         '429':
           $ref: '#/components/responses/Error429'
+        '500':
+          $ref: '#/components/responses/Error500'
         '503':
           $ref: '#/components/responses/Error503'
       security:
@@ -506,6 +516,8 @@ paths:
           $ref: '#/components/responses/Error422'
         '429':
           $ref: '#/components/responses/Error429'
+        '500':
+          $ref: '#/components/responses/Error500'
         '503':
           $ref: '#/components/responses/Error503'
       security:
@@ -572,6 +584,8 @@ paths:
           $ref: '#/components/responses/Error422'
         '429':
           $ref: '#/components/responses/Error429'
+        '500':
+          $ref: '#/components/responses/Error500'
         '503':
           $ref: '#/components/responses/Error503'
       security:
@@ -647,6 +661,8 @@ paths:
           $ref: '#/components/responses/Error422'
         '429':
           $ref: '#/components/responses/Error429'
+        '500':
+          $ref: '#/components/responses/Error500'
         '503':
           $ref: '#/components/responses/Error503'
   /v1/grants:
@@ -710,6 +726,8 @@ paths:
           $ref: '#/components/responses/Error422'
         '429':
           $ref: '#/components/responses/Error429'
+        '500':
+          $ref: '#/components/responses/Error500'
         '503':
           $ref: '#/components/responses/Error503'
   /v1/grants/{name}:
@@ -759,6 +777,8 @@ paths:
           $ref: '#/components/responses/Error422'
         '429':
           $ref: '#/components/responses/Error429'
+        '500':
+          $ref: '#/components/responses/Error500'
         '503':
           $ref: '#/components/responses/Error503'
     put:
@@ -834,6 +854,8 @@ paths:
           $ref: '#/components/responses/Error422'
         '429':
           $ref: '#/components/responses/Error429'
+        '500':
+          $ref: '#/components/responses/Error500'
         '503':
           $ref: '#/components/responses/Error503'
     delete:
@@ -875,6 +897,8 @@ paths:
           $ref: '#/components/responses/Error422'
         '429':
           $ref: '#/components/responses/Error429'
+        '500':
+          $ref: '#/components/responses/Error500'
         '503':
           $ref: '#/components/responses/Error503'
   /v1/policy/check:
@@ -911,6 +935,8 @@ paths:
           $ref: '#/components/responses/Error422'
         '429':
           $ref: '#/components/responses/Error429'
+        '500':
+          $ref: '#/components/responses/Error500'
         '503':
           $ref: '#/components/responses/Error503'
   /v1/reconcile:
@@ -957,6 +983,8 @@ paths:
           $ref: '#/components/responses/Error422'
         '429':
           $ref: '#/components/responses/Error429'
+        '500':
+          $ref: '#/components/responses/Error500'
         '503':
           $ref: '#/components/responses/Error503'
   /v1/revocations:
@@ -993,6 +1021,8 @@ paths:
           $ref: '#/components/responses/Error422'
         '429':
           $ref: '#/components/responses/Error429'
+        '500':
+          $ref: '#/components/responses/Error500'
         '503':
           $ref: '#/components/responses/Error503'
   /v1/status:
@@ -1060,6 +1090,8 @@ paths:
           $ref: '#/components/responses/Error422'
         '429':
           $ref: '#/components/responses/Error429'
+        '500':
+          $ref: '#/components/responses/Error500'
         '503':
           $ref: '#/components/responses/Error503'
   /v1/tokens:
@@ -1150,6 +1182,8 @@ paths:
           $ref: '#/components/responses/Error422'
         '429':
           $ref: '#/components/responses/Error429'
+        '500':
+          $ref: '#/components/responses/Error500'
         '503':
           $ref: '#/components/responses/Error503'
 components:
@@ -2399,6 +2433,26 @@ components:
                 retryable: true
                 status: 429
                 title: Too Many Requests
+    Error500:
+      description: '`internal`: a bug in the broker; its log has the cause.'
+      headers:
+        Retry-After:
+          schema:
+            type: integer
+          description: Seconds to wait.
+      content:
+        application/problem+json:
+          schema:
+            $ref: '#/components/schemas/Problem'
+          examples:
+            internal:
+              value:
+                code: internal
+                detail: the request failed inside the broker; its log has the cause, under this request's ID
+                request_id: 9f2c41d07be3a856
+                retryable: true
+                status: 500
+                title: Internal Server Error
     Error503:
       description: '`unavailable`: Consul, Postgres or the broker''s own Consul token is out, or this replica is draining.'
       headers:

@@ -22,28 +22,25 @@ enum Case {
 }
 
 impl Case {
-    /// A fragment of each statement that the case must run. Without it, a case that ran nothing would pass.
+    /// The name of each statement that the case must run. Without it, a case that ran nothing would pass.
     fn statements(self) -> &'static [&'static str] {
         match self {
             Self::Ordinary => &[
-                "INSERT INTO allocations",
-                "activated AS",
-                "SET expires_at",
-                "SET claim = $3",
-                "DELETE FROM tokens",
-                "max(lease_ms)",
+                "allocation_record",
+                "allocation_count_by_owner",
+                "allocation_activate",
+                "lease_renew",
+                "queue_claim",
+                "token_purge",
+                "lease_summarize_overdue",
             ],
-            Self::Expiry => &["AS silent", "AS owners", "NOT (SELECT expiry_held", "SET state = 'ended'"],
-            Self::RevokeOverdue => &["AND id > $2 ORDER BY id", "SELECT count(*) FROM tokens", "SET state = 'ended'"],
-            Self::Reconcile => &[
-                "FROM tokens t WHERE true",
-                "FROM tokens WHERE id = ANY($1)",
-                "UPDATE tokens SET state = $3",
-                "'token.requeued'",
-                "'token.orphan_revoked'",
-            ],
-            Self::RevokeDryRun => &["SELECT DISTINCT ON", "SELECT count(*) FROM tokens"],
-            Self::Revoke => &["SELECT DISTINCT ON", "SET state = 'ended'", "SET state = 'revoking'"],
+            Self::Expiry => {
+                &["lease_count_silent_owners", "lease_count_owners", "lease_list_overdue", "allocation_end"]
+            }
+            Self::RevokeOverdue => &["lease_page_overdue", "allocation_count_tokens", "allocation_end"],
+            Self::Reconcile => &["token_list", "token_read", "token_set_state", "queue_add_again", "queue_add_orphans"],
+            Self::RevokeDryRun => &["allocation_list_by_token", "allocation_count_tokens"],
+            Self::Revoke => &["allocation_list_by_token", "allocation_end", "queue_add"],
         }
     }
 }
@@ -190,7 +187,8 @@ impl Server {
         work.await;
         let plans = plans_in(&self.stack.postgres.process.log()[log_start..]);
         for statement in case.statements() {
-            let ran = plans.iter().any(|plan| plan["Query Text"].as_str().unwrap().contains(statement));
+            let ran =
+                plans.iter().any(|plan| plan["Query Text"].as_str().unwrap().starts_with(&format!("-- {statement}\n")));
             assert!(ran, "{case:?}: {statement} never ran");
         }
         for plan in &plans {

@@ -8,10 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{
-    server::settings::{Settings, Sources},
-    tls::ClientTls,
-};
+use crate::{server::settings::Sources, tls::ClientTls};
 
 /// Exit 0 if the server with these settings answers on this machine; for a container's health check
 #[derive(clap::Args)]
@@ -26,7 +23,7 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> Result<ExitCode> {
-        let settings = Settings::load(&self.sources)?;
+        let settings = self.sources.load()?;
         let uses_tls = settings.metrics_listen.is_none() && settings.tls_cert.is_some();
         ensure!(
             !uses_tls || settings.tls_client_ca.is_none(),

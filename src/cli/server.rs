@@ -1,8 +1,10 @@
+//! `sibroker server`: one replica of the broker.
+
 use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::server::settings::{Settings, Sources};
+use crate::server::settings::Sources;
 
 /// Run the broker
 ///
@@ -20,6 +22,6 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> Result<ExitCode> {
-        crate::server::run(Settings::load(&self.sources)?).await.map(|()| ExitCode::SUCCESS)
+        crate::server::run(self.sources.load()?).await.map(|()| ExitCode::SUCCESS)
     }
 }

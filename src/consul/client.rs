@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     files::Watched,
-    model::{Name, Scope, Secret},
+    model::{AuthMethodName, Scope, Secret},
 };
 
 /// Consul resets connections past 200 from one address, idle ones included.
@@ -155,7 +155,7 @@ impl<'a> Calls<'a> {
     /// A consistent list, of which only what `keep` returns is held in memory.
     pub async fn token_list<T: Send + 'static>(
         &self,
-        auth_method: Option<&Name>,
+        auth_method: Option<&AuthMethodName>,
         keep: impl FnMut(Token) -> Option<T> + Send + 'static,
     ) -> Result<Vec<T>> {
         let request = self.request(Method::GET, "/v1/acl/tokens?consistent").query(&[("authmethod", auth_method)]);
@@ -169,7 +169,7 @@ impl<'a> Calls<'a> {
     /// Mints a token each time. Returns it, and Consul's answer as it came.
     pub async fn login(
         &self,
-        auth_method: &Name,
+        auth_method: &AuthMethodName,
         jwt: &Secret,
         meta: &BTreeMap<String, String>,
     ) -> Result<(Token, Secret)> {
@@ -189,7 +189,7 @@ impl<'a> Calls<'a> {
         self.json("replication", self.request(Method::GET, "/v1/acl/replication")).await
     }
 
-    pub async fn auth_method_exists(&self, name: &Name) -> Result<bool> {
+    pub async fn auth_method_exists(&self, name: &AuthMethodName) -> Result<bool> {
         #[derive(Deserialize)]
         struct Method {
             #[serde(rename = "Name")]
@@ -210,7 +210,7 @@ impl<'a> Calls<'a> {
         let mut request = self.client.http.get().request(method, format!("{}{path}", self.client.base_url));
         if self.scope != Scope::default() || self.datacenter.is_some() {
             let (namespace, partition) = (self.scope.namespace.as_ref(), self.scope.partition.as_ref());
-            request = request.query(&[("ns", namespace), ("partition", partition)]).query(&[("dc", self.datacenter)]);
+            request = request.query(&(("ns", namespace), ("partition", partition), ("dc", self.datacenter)));
         }
         if let Some(auth) = &self.client.http_auth {
             let (user, password) = auth.expose().split_once(':').unwrap_or((auth.expose(), ""));

@@ -6,7 +6,10 @@ use serde::{Deserialize, Deserializer, Serialize};
 use time::OffsetDateTime;
 use uuid::Uuid;
 
-use crate::model::{Name, Scope, Secret, ServiceName, random_hex};
+use crate::model::{
+    AuthMethodName, NamespaceName, NodeName, PartitionName, PolicyName, RoleName, Scope, Secret, ServiceName,
+    random_hex,
+};
 
 const ANONYMOUS_ACCESSOR: Uuid = Uuid::from_u128(2);
 
@@ -55,8 +58,10 @@ impl Token {
 
     /// Its namespace and partition, which only Enterprise reports.
     pub fn home(&self) -> Scope {
-        let name = |part: &Option<String>| part.as_ref().and_then(|text| text.parse().ok());
-        Scope { namespace: name(&self.namespace), partition: name(&self.partition) }
+        Scope {
+            namespace: self.namespace.as_ref().and_then(|name| name.parse().ok()),
+            partition: self.partition.as_ref().and_then(|name| name.parse().ok()),
+        }
     }
 }
 
@@ -79,9 +84,9 @@ pub(super) struct Scoped<T> {
     #[serde(flatten)]
     body: T,
     #[serde(skip_serializing_if = "Option::is_none")]
-    namespace: Option<Name>,
+    namespace: Option<NamespaceName>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    partition: Option<Name>,
+    partition: Option<PartitionName>,
 }
 
 impl<T> Scoped<T> {
@@ -97,8 +102,8 @@ pub struct NewToken<'a> {
     pub description: String,
     pub service: &'a ServiceName,
     pub global: bool,
-    pub roles: &'a [Name],
-    pub policies: &'a [Name],
+    pub roles: &'a [RoleName],
+    pub policies: &'a [PolicyName],
 }
 
 impl NewToken<'_> {
@@ -114,9 +119,9 @@ impl NewToken<'_> {
             local: bool,
             service_identities: [ServiceIdentity<&'a ServiceName>; 1],
             #[serde(skip_serializing_if = "Vec::is_empty")]
-            roles: Vec<Link<&'a Name>>,
+            roles: Vec<Link<&'a RoleName>>,
             #[serde(skip_serializing_if = "Vec::is_empty")]
-            policies: Vec<Link<&'a Name>>,
+            policies: Vec<Link<&'a PolicyName>>,
         }
         Body {
             accessor: self.accessor,
@@ -133,7 +138,7 @@ impl NewToken<'_> {
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub(super) struct LoginBody<'a> {
-    pub auth_method: &'a Name,
+    pub auth_method: &'a AuthMethodName,
     pub bearer_token: &'a str,
     pub meta: &'a BTreeMap<String, String>,
 }
@@ -145,9 +150,9 @@ pub enum Right {
     SidecarWrite(ServiceName, Scope),
     /// `service:write` on a random name, which only a catch-all rule or the default policy can give.
     AnyServiceWrite,
-    NodeWrite(Name),
+    NodeWrite(NodeName),
     /// `node:write` on this name with a random suffix, which only a prefix rule can give.
-    NodePrefixWrite(Name),
+    NodePrefixWrite(NodeName),
     AclRead,
     AclWrite(Scope),
 }

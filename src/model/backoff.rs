@@ -1,3 +1,5 @@
+//! How long to wait before trying again.
+
 use std::time::Duration;
 
 /// The wait after `failures` failures in a row: from `first`, doubling up to `cap`, drawn from the upper half of that

@@ -12,12 +12,6 @@ use super::{Secret, random_bytes, random_hex};
 #[derive(Debug, Clone, Copy)]
 pub struct Salt(pub [u8; 16]);
 
-impl Salt {
-    pub fn random() -> Self {
-        Self(random_bytes())
-    }
-}
-
 /// A key's fingerprint.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct KeyId(pub [u8; 8]);
@@ -26,6 +20,13 @@ impl fmt::Display for KeyId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&hex::encode(self.0))
     }
+}
+
+/// What a secret is derived from: which key, and the row's own salt.
+#[derive(Debug, Clone, Copy)]
+pub struct Derivation {
+    pub key: KeyId,
+    pub salt: Salt,
 }
 
 pub struct Key {
@@ -48,6 +49,11 @@ impl Key {
 
     pub fn id(&self) -> KeyId {
         self.id
+    }
+
+    /// For a new row.
+    pub fn new_derivation(&self) -> Derivation {
+        Derivation { key: self.id, salt: Salt(random_bytes()) }
     }
 
     pub fn token_secret(&self, accessor: Uuid, salt: Salt) -> Secret {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use uuid::Uuid;
 
-use super::Name;
+use super::{AllocationId, NodeName, TaskName};
 
 /// Login `Meta` keys that start with this are ours, and are refused from callers.
 pub const RESERVED_META_PREFIX: &str = "sibroker";
@@ -18,17 +18,17 @@ const TASK: &str = "sibroker_task";
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Mark {
     pub deployment: Uuid,
-    pub allocation: Name,
-    pub task: Name,
-    /// A login's row: Consul picks a login's accessor, so this is the only handle after a lost reply.
+    pub allocation: AllocationId,
+    pub task: TaskName,
+    /// For a login, the ID of its row. Consul picks a login's accessor, so after a lost reply only this finds the token.
     pub attempt: Option<Uuid>,
 }
 
 impl Mark {
     /// The description of a token that we create.
-    pub fn description(&self, node: Option<&Name>) -> String {
+    pub fn description(&self, node: Option<&NodeName>) -> String {
         let Self { deployment, allocation, task, .. } = self;
-        format!("_sibroker [{deployment}] [{allocation}] [{task}] [{}]", node.map_or("", Name::as_str))
+        format!("_sibroker [{deployment}] [{allocation}] [{task}] [{}]", node.map_or("", NodeName::as_str))
     }
 
     /// The `Meta` of a login, which Consul writes into the description as JSON.
@@ -78,12 +78,17 @@ mod tests {
     use super::*;
 
     fn mark(attempt: Option<Uuid>) -> Mark {
-        Mark { deployment: Uuid::from_u128(1), allocation: Name::known("a.1"), task: Name::known("app"), attempt }
+        Mark {
+            deployment: Uuid::from_u128(1),
+            allocation: AllocationId::known("a.1"),
+            task: TaskName::known("app"),
+            attempt,
+        }
     }
 
     #[test]
     fn only_our_deployment_is_recognized() {
-        let description = mark(None).description(Some(&Name::known("web-01")));
+        let description = mark(None).description(Some(&NodeName::known("web-01")));
         assert_eq!(description, "_sibroker [00000000-0000-0000-0000-000000000001] [a.1] [app] [web-01]");
         assert_eq!(Mark::find(&description, Uuid::from_u128(1)), Some(mark(None)));
         assert_eq!(Mark::find(&description, Uuid::from_u128(2)), None);

@@ -1,9 +1,13 @@
+//! Names, each kind with a type of its own, so that a node's name cannot be passed where a grant's is wanted.
+//!
+//! A name is checked when it is made. None needs escaping in a URL, a header or a log line.
+
 use std::{fmt, str::FromStr};
 
-use super::{Invalid, serde_as_text};
+use super::{Invalid, text::serde_as_text};
 
 macro_rules! validated_text {
-    ($(#[$attribute:meta])* $type:ident, $is_valid:expr, $rule:literal) => {
+    ($(#[$attribute:meta])* $type:ident, $is_valid:expr, $rule:expr) => {
         $(#[$attribute])*
         pub struct $type(String);
 
@@ -27,6 +31,12 @@ macro_rules! validated_text {
             }
         }
 
+        impl AsRef<str> for $type {
+            fn as_ref(&self) -> &str {
+                &self.0
+            }
+        }
+
         serde_as_text!($type);
     };
 }
@@ -36,9 +46,57 @@ validated_text!(
     #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, utoipa::ToSchema)]
     #[schema(pattern = "^[A-Za-z0-9._-]{1,128}$", example = "web-01")]
     Name,
-    |text: &str| is_name_prefix(text) && !text.bytes().all(|byte| byte == b'.'),
-    "must be 1 to 128 characters of A-Z, a-z, 0-9, '.', '_' and '-', and not dots alone"
+    is_name,
+    NAME_RULE
 );
+
+const NAME_RULE: &str = "must be 1 to 128 characters of A-Z, a-z, 0-9, '.', '_' and '-', and not dots alone";
+
+/// Types that follow the rule of [`Name`], and share its schema in the API document.
+macro_rules! names {
+    ($($(#[$doc:meta])* $type:ident,)+) => {$(
+        validated_text!($(#[$doc])* #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)] $type, is_name, NAME_RULE);
+
+        impl $type {
+            /// For names that this program spells itself.
+            #[allow(dead_code, reason = "only some kinds of name are ever spelt by this program")]
+            pub fn known(text: impl Into<String>) -> Self {
+                let text = text.into();
+                debug_assert!(is_name(&text));
+                Self(text)
+            }
+        }
+
+        impl utoipa::PartialSchema for $type {
+            fn schema() -> utoipa::openapi::RefOr<utoipa::openapi::Schema> {
+                Name::schema()
+            }
+        }
+
+        impl utoipa::ToSchema for $type {
+            fn name() -> std::borrow::Cow<'static, str> {
+                Name::name()
+            }
+        }
+    )+};
+}
+
+names! {
+    /// Chosen by the caller, and unique among the allocations on record.
+    AllocationId,
+    /// Unique within its allocation.
+    TaskName,
+    /// A machine's name in Consul.
+    NodeName,
+    GrantName,
+    /// The broker's own name for a Consul cluster, from its settings.
+    ClusterName,
+    AuthMethodName,
+    NamespaceName,
+    PartitionName,
+    RoleName,
+    PolicyName,
+}
 
 validated_text!(
     /// The start of a node's name. The empty prefix covers every node, as it does in Consul.
@@ -58,26 +116,9 @@ validated_text!(
     "a service name must be 1 to 256 characters of a-z, 0-9, '_' and '-', and start and end with a letter or digit"
 );
 
-#[allow(dead_code)]
-pub type AllocationId = Name;
-#[allow(dead_code)]
-pub type TaskName = Name;
-#[allow(dead_code)]
-pub type NodeName = Name;
-#[allow(dead_code)]
-pub type GrantName = Name;
-#[allow(dead_code)]
-pub type ClusterName = Name;
-#[allow(dead_code)]
-pub type AuthMethodName = Name;
-#[allow(dead_code)]
-pub type NamespaceName = Name;
-#[allow(dead_code)]
-pub type PartitionName = Name;
-#[allow(dead_code)]
-pub type RoleName = Name;
-#[allow(dead_code)]
-pub type PolicyName = Name;
+fn is_name(text: &str) -> bool {
+    is_name_prefix(text) && !text.bytes().all(|byte| byte == b'.')
+}
 
 fn is_name_prefix(text: &str) -> bool {
     text.len() <= 128 && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
@@ -89,21 +130,6 @@ fn is_service_name(text: &str) -> bool {
         && text.starts_with(is_edge)
         && text.ends_with(is_edge)
         && text.chars().all(|c| is_edge(c) || c == '_' || c == '-')
-}
-
-impl Name {
-    /// For names that this program spells itself.
-    pub fn known(text: impl Into<String>) -> Self {
-        let name = Self(text.into());
-        debug_assert!(name.0.parse::<Self>().is_ok());
-        name
-    }
-}
-
-impl std::borrow::Borrow<str> for Name {
-    fn borrow(&self) -> &str {
-        &self.0
-    }
 }
 
 #[cfg(test)]

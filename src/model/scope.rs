@@ -1,17 +1,19 @@
-use super::Name;
+//! Where in Consul something is: the default cluster, and a *scope*, which is a namespace and a partition.
+
+use super::{ClusterName, NamespaceName, PartitionName};
 
 /// The cluster that always exists, and vouches for nodes and administrators.
 pub const DEFAULT_CLUSTER: &str = "default";
 
-pub fn default_cluster() -> Name {
-    Name::known(DEFAULT_CLUSTER)
+pub fn default_cluster() -> ClusterName {
+    ClusterName::known(DEFAULT_CLUSTER)
 }
 
 /// A place within a Consul Enterprise cluster. A part that is left out means the default one, never any.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Scope {
-    pub namespace: Option<Name>,
-    pub partition: Option<Name>,
+    pub namespace: Option<NamespaceName>,
+    pub partition: Option<PartitionName>,
 }
 
 /// To follow a cluster's name: `, partition p, namespace n`, or nothing.
@@ -25,8 +27,8 @@ impl std::fmt::Display for Scope {
 impl Scope {
     /// Whether both name one place, however they spell the default.
     pub fn same_as(&self, other: &Self) -> bool {
-        fn spelled(part: &Option<Name>) -> &str {
-            part.as_ref().map_or("default", Name::as_str)
+        fn spelled(part: &Option<impl AsRef<str>>) -> &str {
+            part.as_ref().map_or("default", AsRef::as_ref)
         }
         spelled(&self.namespace) == spelled(&other.namespace) && spelled(&self.partition) == spelled(&other.partition)
     }
@@ -34,12 +36,11 @@ impl Scope {
     /// Spells out the default for each part that `token_home` has. Enterprise reports those parts on its tokens, and
     /// would otherwise act in the calling token's own namespace. Community reports none, and must be sent none.
     pub fn spelled_out_for(&self, token_home: &Self) -> Self {
-        let spell = |asked: &Option<Name>, reported: &Option<Name>| {
-            asked.clone().or_else(|| reported.as_ref().map(|_| Name::known("default")))
-        };
         Self {
-            namespace: spell(&self.namespace, &token_home.namespace),
-            partition: spell(&self.partition, &token_home.partition),
+            namespace: (self.namespace.clone())
+                .or_else(|| token_home.namespace.as_ref().map(|_| NamespaceName::known("default"))),
+            partition: (self.partition.clone())
+                .or_else(|| token_home.partition.as_ref().map(|_| PartitionName::known("default"))),
         }
     }
 }

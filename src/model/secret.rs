@@ -1,3 +1,5 @@
+//! Secrets, which cannot be printed by accident, and the digests that are stored in their place.
+
 use std::fmt;
 
 use aws_lc_rs::digest;
@@ -20,6 +22,12 @@ impl Secret {
 
     pub fn digest(&self) -> Digest {
         Digest::of([self.expose()])
+    }
+
+    /// What is stored to recognize a token when it logs out. It differs from [`Self::digest`], so that a token can
+    /// never pass for a lease key.
+    pub fn logout_digest(&self) -> Digest {
+        Digest::of(["sibroker logout v1", self.expose()])
     }
 
     /// Whether it can travel in a header as it is: printable ASCII, without spaces, and not empty.

@@ -1,6 +1,8 @@
+//! Durations as people write them, and the *lease*: how long an allocation outlives its last renewal.
+
 use std::{fmt, str::FromStr, time::Duration};
 
-use super::{Invalid, serde_as_text};
+use super::{Invalid, text::serde_as_text};
 
 const DAY: u64 = 24 * 60 * 60;
 
@@ -42,7 +44,7 @@ impl fmt::Display for Span {
 pub struct Lease(Duration);
 
 impl Lease {
-    /// A node renews at least this often, however long the lease. The server's hold rule counts on it.
+    /// A node renews at least this often, however long the lease. The server relies on that to tell which owners are silent.
     pub const MAX_RENEWAL_INTERVAL: Duration = Duration::from_secs(5 * 60);
 
     pub fn duration(self) -> Duration {

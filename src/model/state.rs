@@ -1,3 +1,7 @@
+//! The states of tokens and allocations. A released node cannot parse a word that it does not know, so none may be added.
+//!
+//! A token goes through these states:
+//!
 //! ```text
 //! pending ──► active ◄──► missing
 //!    │          │            │

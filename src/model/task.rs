@@ -1,9 +1,14 @@
+//! A *task* is a part of an allocation that gets one token. Its *kind* says what it is, and for which service.
+
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};
 
-use super::{Invalid, Name, Scope, Secret, ServiceName, serde_as_text};
+use super::{
+    AuthMethodName, ClusterName, Invalid, NamespaceName, PartitionName, Scope, Secret, ServiceName, TaskName,
+    text::serde_as_text,
+};
 
 pub const KIND_PREFIXES: [&str; 5] =
     ["connect-proxy", "connect-native", "connect-ingress", "connect-terminating", "connect-mesh"];
@@ -56,19 +61,26 @@ impl fmt::Display for Kind {
 
 serde_as_text!(Kind);
 
-/// A part of an allocation that gets one token. It has a `kind`, a `login`, or both.
 #[derive(Debug, Clone)]
 pub struct Task {
-    pub name: Name,
-    pub kind: Option<Kind>,
-    pub cluster: Name,
+    pub name: TaskName,
+    pub cluster: ClusterName,
     pub scope: Scope,
-    pub login: Option<Login>,
+    pub source: TokenSource,
+}
+
+/// How a task gets its token.
+#[derive(Debug, Clone)]
+pub enum TokenSource {
+    /// The broker creates a token with the identity of the kind's service.
+    Create(Kind),
+    /// Consul makes a token from a JWT. If there is a kind, the token must turn out to be for that service.
+    Login(Login, Option<Kind>),
 }
 
 #[derive(Debug, Clone)]
 pub struct Login {
-    pub auth_method: Name,
+    pub auth_method: AuthMethodName,
     pub jwt: Secret,
     pub meta: BTreeMap<String, String>,
 }
@@ -76,31 +88,42 @@ pub struct Login {
 /// A task without its secrets: what a repeat must match. Its JSON is part of the stored format.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TaskShape {
-    pub name: Name,
-    pub cluster: Name,
+    pub name: TaskName,
+    pub cluster: ClusterName,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kind: Option<Kind>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub namespace: Option<Name>,
+    pub namespace: Option<NamespaceName>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub partition: Option<Name>,
+    pub partition: Option<PartitionName>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub auth_method: Option<Name>,
+    pub auth_method: Option<AuthMethodName>,
 }
 
 impl Task {
     pub fn service(&self) -> Option<&ServiceName> {
-        self.kind.as_ref().map(Kind::service)
+        self.kind().map(Kind::service)
+    }
+
+    pub fn login(&self) -> Option<&Login> {
+        if let TokenSource::Login(login, _) = &self.source { Some(login) } else { None }
+    }
+
+    fn kind(&self) -> Option<&Kind> {
+        match &self.source {
+            TokenSource::Create(kind) => Some(kind),
+            TokenSource::Login(_, kind) => kind.as_ref(),
+        }
     }
 
     pub fn shape(&self) -> TaskShape {
         TaskShape {
             name: self.name.clone(),
             cluster: self.cluster.clone(),
-            kind: self.kind.clone(),
+            kind: self.kind().cloned(),
             namespace: self.scope.namespace.clone(),
             partition: self.scope.partition.clone(),
-            auth_method: self.login.as_ref().map(|login| login.auth_method.clone()),
+            auth_method: self.login().map(|login| login.auth_method.clone()),
         }
     }
 }

@@ -1,3 +1,5 @@
+//! A real Consul agent on loopback: a server, or a client of one.
+
 use std::{
     net::SocketAddr,
     path::{Path, PathBuf},

@@ -1,3 +1,5 @@
+//! Loopback ports that no other sandbox will take.
+
 use std::{
     fmt,
     net::{Ipv4Addr, SocketAddr, UdpSocket},

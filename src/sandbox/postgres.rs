@@ -1,3 +1,5 @@
+//! A real Postgres on loopback, in a folder of its own.
+
 use std::{
     fmt::Write,
     net::SocketAddr,

@@ -1,3 +1,5 @@
+//! A server process that ends when it is dropped.
+
 use std::{
     ffi::OsStr,
     fs::File,

@@ -1,3 +1,5 @@
+//! A temporary folder that is removed afterwards.
+
 use std::{
     fs::Permissions,
     os::unix::fs::PermissionsExt,

@@ -1,4 +1,6 @@
 //! Accepting connections, with bounds on their number, their memory, and how long they may say nothing.
+//!
+//! axum's own server has none of those bounds, and cannot close quiet connections to make room for new ones.
 
 use std::{
     net::SocketAddr,
@@ -21,22 +23,19 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower::ServiceExt;
 
+use super::timing::{CROWDED_CONNECTION_TIMEOUT, FIRST_REQUEST_TIMEOUT, IDLE_CONNECTION_TIMEOUT};
 use crate::files::Watched;
 
 const MAX_CONNECTIONS: u64 = 8192;
 const MAX_HEADER_BYTES: usize = 32 << 10;
-/// For the TLS handshake and the first request's headers.
-const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-/// Longer than the 60 s for which load balancers usually keep a connection, so that they close first.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
-/// When all connections are taken, those that have been quiet this long make room.
-const CROWDED_TIMEOUT: Duration = Duration::from_millis(500);
 
 type Tls = Arc<Watched<rustls::ServerConfig>>;
 
 #[derive(Clone)]
 pub struct Listeners {
+    /// One permit for each connection that may be open.
     room: Arc<Semaphore>,
+    /// Notified while a new connection waits for a permit.
     crowded: Arc<Notify>,
     closing: CancellationToken,
     open: TaskTracker,
@@ -80,9 +79,9 @@ impl Listeners {
                     continue;
                 }
             };
-            let place = loop {
-                match tokio::time::timeout(CROWDED_TIMEOUT / 5, self.room.clone().acquire_owned()).await {
-                    Ok(place) => break place,
+            let permit = loop {
+                match tokio::time::timeout(CROWDED_CONNECTION_TIMEOUT / 5, self.room.clone().acquire_owned()).await {
+                    Ok(permit) => break permit,
                     Err(_) => self.crowded.notify_waiters(),
                 }
             };
@@ -91,27 +90,27 @@ impl Listeners {
                 let activity = Activity::new();
                 tokio::select! {
                     biased;
-                    () = listeners.converse(stream, router, tls, &activity) => {}
+                    () = listeners.serve_connection(stream, router, tls, &activity) => {}
                     () = listeners.gone_quiet(&activity) => {}
                 }
-                drop(place);
+                drop(permit);
             });
         }
     }
 
-    async fn converse(&self, stream: TcpStream, router: Router, tls: Option<Tls>, activity: &Activity) {
+    async fn serve_connection(&self, stream: TcpStream, router: Router, tls: Option<Tls>, activity: &Activity) {
         stream.set_nodelay(true).ok();
-        let Some(tls) = tls else { return self.answer(stream, router, activity).await };
+        let Some(tls) = tls else { return self.serve_requests(stream, router, activity).await };
         // Each handshake takes the files as they are now, so renewing them drops no connection.
         let handshake = Box::pin(tokio_rustls::TlsAcceptor::from(tls.get()).accept(stream));
         match self.closing.run_until_cancelled(handshake).await {
-            Some(Ok(stream)) => Box::pin(self.answer(stream, router, activity)).await,
+            Some(Ok(stream)) => Box::pin(self.serve_requests(stream, router, activity)).await,
             Some(Err(cause)) => tracing::debug!(%cause, "a TLS handshake failed"),
             None => {}
         }
     }
 
-    async fn answer(
+    async fn serve_requests(
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         router: Router,
@@ -122,7 +121,7 @@ impl Listeners {
             async move {
                 activity.lock().quiet_since = None;
                 let response = router.oneshot(request).await;
-                *activity.lock() = Quiet { quiet_since: Some(Instant::now()), allowed: IDLE_TIMEOUT };
+                *activity.lock() = Quiet { quiet_since: Some(Instant::now()), allowed: IDLE_CONNECTION_TIMEOUT };
                 response
             }
         });
@@ -137,16 +136,16 @@ impl Listeners {
 
     /// Resolves when a connection has had no request in progress for longer than it may.
     async fn gone_quiet(&self, activity: &Activity) {
-        let mut pressed = false;
+        let mut must_make_room = false;
         loop {
             let Quiet { quiet_since, allowed } = *activity.lock();
-            let allowed = if pressed { CROWDED_TIMEOUT } else { allowed };
+            let allowed = if must_make_room { CROWDED_CONNECTION_TIMEOUT } else { allowed };
             let deadline = quiet_since.unwrap_or_else(Instant::now) + allowed;
             if deadline <= Instant::now() {
                 return;
             }
             let is_closing = self.closing.is_cancelled();
-            pressed = tokio::select! {
+            must_make_room = tokio::select! {
                 () = tokio::time::sleep_until(deadline) => is_closing,
                 () = self.crowded.notified() => true,
                 () = self.closing.cancelled(), if !is_closing => true,

@@ -92,7 +92,7 @@ impl Metrics {
     }
 
     /// Starts a cluster's series at 0.
-    pub fn add_cluster(&self, cluster: &str) {
+    pub fn add_cluster(&self, cluster: &str, lanes: &[&str]) {
         self.consul_up.with_label_values(&[cluster]);
         self.consul_token_rejected.with_label_values(&[cluster]);
         self.tokens_issued_total.with_label_values(&[cluster]);
@@ -100,7 +100,7 @@ impl Metrics {
         for handed_out in ["true", "false"] {
             self.revocations_total.with_label_values(&[cluster, handed_out]);
         }
-        for lane in ["issue", "revoke", "check", "login"] {
+        for &lane in lanes {
             self.limiter_wait_seconds.with_label_values(&[cluster, lane]);
             self.limiter_rejections_total.with_label_values(&[cluster, lane]);
         }

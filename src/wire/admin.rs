@@ -1,3 +1,5 @@
+//! The JSON of the administrators' routes: bulk revocation, reconciling, the audit trail and the status.
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
@@ -6,16 +8,16 @@ use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
 
 use super::MaybeKnown;
-use crate::model::{Name, ServiceName, TokenState};
+use crate::model::{AllocationId, ClusterName, GrantName, NodeName, ServiceName, TaskName, TokenState};
 
 /// Ends the allocations that match all of the filters given, or else those that are `overdue`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[schema(example = json!({"node": "web-01", "dry_run": true}))]
 pub struct RevocationRequest {
-    pub node: Option<Name>,
+    pub node: Option<NodeName>,
     pub service: Option<ServiceName>,
-    pub grant: Option<Name>,
+    pub grant: Option<GrantName>,
     pub accessor_id: Option<Uuid>,
     /// Lets held expiries through: what is overdue now ends as `expired`.
     pub overdue: Option<bool>,
@@ -66,10 +68,10 @@ pub struct Reconciled {
 pub struct Finding {
     /// `orphan`, `missing`, `resurrected`, `recovered` or `abandoned_login`.
     pub finding: String,
-    pub cluster: Name,
+    pub cluster: ClusterName,
     pub accessor_id: Uuid,
-    pub allocation: Name,
-    pub task: Name,
+    pub allocation: AllocationId,
+    pub task: TaskName,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -81,11 +83,11 @@ pub struct AuditEvent {
     pub action: String,
     /// `token:<cluster>:<accessor>`, `login:...`, `lease-key`, `logout`, or `sibroker` for background work.
     pub actor: String,
-    pub allocation: Option<Name>,
+    pub allocation: Option<AllocationId>,
     pub accessor_id: Option<Uuid>,
     pub service: Option<ServiceName>,
-    pub node: Option<Name>,
-    pub grant: Option<Name>,
+    pub node: Option<NodeName>,
+    pub grant: Option<GrantName>,
     /// For a grant, its terms as JSON.
     pub detail: Option<String>,
 }
@@ -95,9 +97,9 @@ pub struct AuditEvent {
 #[into_params(parameter_in = Query)]
 pub struct AuditQuery {
     /// Only what happened to this allocation's tokens.
-    pub allocation: Option<Name>,
+    pub allocation: Option<AllocationId>,
     /// Only what happened to grants of this name.
-    pub grant: Option<Name>,
+    pub grant: Option<GrantName>,
     pub newest_first: Option<bool>,
     #[param(minimum = 1, maximum = 1000, default = 100)]
     pub limit: Option<u16>,
@@ -141,7 +143,7 @@ pub struct ReplicaStatus {
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct ClusterStatus {
-    pub name: Name,
+    pub name: ClusterName,
     /// `up`, `down`, `token_rejected`, or `unconfigured` for one that only the record knows.
     pub health: String,
     pub error: Option<String>,
@@ -166,7 +168,7 @@ pub struct KeyStatus {
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct LoopStatus {
     pub name: String,
-    pub cluster: Option<Name>,
+    pub cluster: Option<ClusterName>,
     #[serde(with = "time::serde::rfc3339")]
     pub last_pass_at: OffsetDateTime,
     pub seconds: f64,

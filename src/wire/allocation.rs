@@ -1,10 +1,15 @@
+//! The JSON of allocations and their tokens.
+
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
 
 use super::MaybeKnown;
-use crate::model::{AllocationState, EndReason, Kind, Lease, Name, Secret, ServiceName, TokenState};
+use crate::model::{
+    AllocationId, AllocationState, AuthMethodName, ClusterName, EndReason, GrantName, Kind, Lease, NamespaceName,
+    NodeName, PartitionName, Secret, ServiceName, TaskName, TokenState,
+};
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -12,7 +17,7 @@ use crate::model::{AllocationState, EndReason, Kind, Lease, Name, Secret, Servic
 pub struct AllocationRequest {
     /// The node that runs it. Naming one needs that node's token.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub node: Option<Name>,
+    pub node: Option<NodeName>,
     /// Without one, it lives until it is released. On a repeat, none keeps the old one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lease: Option<Lease>,
@@ -23,16 +28,16 @@ pub struct AllocationRequest {
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TaskRequest {
-    pub name: Name,
+    pub name: TaskName,
     /// Required, unless there is a `login`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kind: Option<Kind>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub cluster: Option<Name>,
+    pub cluster: Option<ClusterName>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub namespace: Option<Name>,
+    pub namespace: Option<NamespaceName>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub partition: Option<Name>,
+    pub partition: Option<PartitionName>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub login: Option<LoginRequest>,
 }
@@ -41,7 +46,7 @@ pub struct TaskRequest {
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LoginRequest {
-    pub auth_method: Name,
+    pub auth_method: AuthMethodName,
     #[serde(serialize_with = "Secret::serialize_exposed")]
     #[schema(value_type = String, min_length = 1)]
     pub jwt: Secret,
@@ -50,8 +55,8 @@ pub struct LoginRequest {
 /// One running copy of a workload.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Allocation {
-    pub id: Name,
-    pub node: Option<Name>,
+    pub id: AllocationId,
+    pub node: Option<NodeName>,
     /// `node:<name>`, `token:<cluster>:<accessor>` or `login:<cluster>:<auth method>:<identity>`.
     pub owner: String,
     #[schema(value_type = AllocationState)]
@@ -82,15 +87,15 @@ pub struct IssuedAllocation {
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Token {
-    pub allocation: Name,
-    pub task: Name,
-    pub node: Option<Name>,
+    pub allocation: AllocationId,
+    pub task: TaskName,
+    pub node: Option<NodeName>,
     /// `null` for a login that carries only roles.
     pub service: Option<ServiceName>,
-    pub cluster: Name,
+    pub cluster: ClusterName,
     pub datacenter: String,
-    pub namespace: Option<Name>,
-    pub partition: Option<Name>,
+    pub namespace: Option<NamespaceName>,
+    pub partition: Option<PartitionName>,
     #[schema(value_type = TokenState)]
     pub state: MaybeKnown<TokenState>,
     /// `null` for a login that Consul has not answered.
@@ -99,8 +104,8 @@ pub struct Token {
     #[serde(default, skip_serializing_if = "Option::is_none", serialize_with = "Secret::serialize_exposed_option")]
     #[schema(value_type = Option<String>)]
     pub secret_id: Option<Secret>,
-    pub grant: Option<Name>,
-    pub auth_method: Option<Name>,
+    pub grant: Option<GrantName>,
+    pub auth_method: Option<AuthMethodName>,
     #[serde(with = "time::serde::rfc3339")]
     pub created_at: OffsetDateTime,
     /// Why its last deletion failed, while it is `revoking`.
@@ -112,11 +117,11 @@ pub struct Token {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct AllocationQuery {
-    pub node: Option<Name>,
+    pub node: Option<NodeName>,
     pub service: Option<ServiceName>,
     pub state: Option<AllocationState>,
-    pub grant: Option<Name>,
-    pub cluster: Option<Name>,
+    pub grant: Option<GrantName>,
+    pub cluster: Option<ClusterName>,
     #[param(minimum = 1, maximum = 1000, default = 100)]
     pub limit: Option<u16>,
     /// The `next` of the page before.
@@ -127,11 +132,11 @@ pub struct AllocationQuery {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct TokenQuery {
-    pub node: Option<Name>,
+    pub node: Option<NodeName>,
     pub service: Option<ServiceName>,
     pub state: Option<TokenState>,
-    pub grant: Option<Name>,
-    pub cluster: Option<Name>,
+    pub grant: Option<GrantName>,
+    pub cluster: Option<ClusterName>,
     pub accessor_id: Option<Uuid>,
     #[param(minimum = 1, maximum = 1000, default = 100)]
     pub limit: Option<u16>,

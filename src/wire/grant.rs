@@ -1,17 +1,21 @@
+//! The JSON of grants, and of the check whether a token is an operator.
+
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::model::{Name, NodePrefix, ServiceName};
+use crate::model::{
+    ClusterName, GrantName, NamespaceName, NodeName, NodePrefix, PartitionName, PolicyName, RoleName, ServiceName,
+};
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[schema(example = json!({"service": "web"}))]
 pub struct PolicyCheckRequest {
     pub service: ServiceName,
-    pub cluster: Option<Name>,
-    pub namespace: Option<Name>,
-    pub partition: Option<Name>,
+    pub cluster: Option<ClusterName>,
+    pub namespace: Option<NamespaceName>,
+    pub partition: Option<PartitionName>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -26,34 +30,34 @@ pub struct PolicyCheck {
 #[schema(example = json!({"service": "web", "node_prefix": "web-"}))]
 pub struct GrantRequest {
     pub service: ServiceName,
-    pub node: Option<Name>,
+    pub node: Option<NodeName>,
     pub node_prefix: Option<NodePrefix>,
-    pub cluster: Option<Name>,
-    pub namespace: Option<Name>,
-    pub partition: Option<Name>,
+    pub cluster: Option<ClusterName>,
+    pub namespace: Option<NamespaceName>,
+    pub partition: Option<PartitionName>,
     /// Tokens work in every datacenter. Needs `acl:write`.
     pub global: Option<bool>,
     /// Consul roles that tokens get besides their identity. Needs `acl:write`.
     #[schema(max_items = 32)]
-    pub roles: Option<Vec<Name>>,
+    pub roles: Option<Vec<RoleName>>,
     /// Consul policies that tokens get besides their identity. Needs `acl:write`.
     #[schema(max_items = 32)]
-    pub policies: Option<Vec<Name>>,
+    pub policies: Option<Vec<PolicyName>>,
 }
 
 /// An operator's standing permission: these nodes may have tokens for this service.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Grant {
-    pub name: Name,
+    pub name: GrantName,
     pub service: ServiceName,
-    pub node: Option<Name>,
+    pub node: Option<NodeName>,
     pub node_prefix: Option<NodePrefix>,
-    pub cluster: Name,
-    pub namespace: Option<Name>,
-    pub partition: Option<Name>,
+    pub cluster: ClusterName,
+    pub namespace: Option<NamespaceName>,
+    pub partition: Option<PartitionName>,
     pub global: bool,
-    pub roles: Vec<Name>,
-    pub policies: Vec<Name>,
+    pub roles: Vec<RoleName>,
+    pub policies: Vec<PolicyName>,
     #[serde(with = "time::serde::rfc3339")]
     pub created_at: OffsetDateTime,
     #[serde(with = "time::serde::rfc3339")]

@@ -6,23 +6,15 @@ mod admin;
 mod allocation;
 mod grant;
 mod maybe_known;
+mod page;
 mod problem;
 
 pub use admin::*;
 pub use allocation::*;
 pub use grant::*;
 pub use maybe_known::MaybeKnown;
+pub use page::*;
 pub use problem::*;
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 
 pub const TOKEN_HEADER: &str = "x-consul-token";
 pub const LEASE_KEY_HEADER: &str = "x-lease-key";
-
-/// One page of a list.
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub struct Page<T> {
-    pub items: Vec<T>,
-    /// Pass it as `after` for the next page. `null` on the last.
-    pub next: Option<String>,
-}

@@ -1,3 +1,5 @@
+//! The JSON of every error, and its codes.
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -42,5 +44,6 @@ pub mod code {
     pub const ACL_DISABLED: &str = "acl_disabled";
     pub const RATE_LIMITED: &str = "rate_limited";
     pub const QUOTA_EXCEEDED: &str = "quota_exceeded";
+    pub const INTERNAL: &str = "internal";
     pub const UNAVAILABLE: &str = "unavailable";
 }

@@ -71,6 +71,41 @@ async fn logs_carry_the_request_id_as_text_or_json() {
 }
 
 #[tokio::test]
+async fn a_line_that_is_logged_deep_inside_a_request_has_its_id() {
+    let stack = Stack::start().await;
+    for format in ["text", "json"] {
+        let broker = stack.setup().set("log_format", format).set("log_level", "warn").start().await;
+        stack.consul.delete_token(stack.issue(&broker, format).await.accessor()).await;
+        let reply = broker.post("/v1/reconcile").token(&stack.admin).await.expect(200);
+        let has_both =
+            |line: &str| line.contains("the record differ") && line.contains(reply.header("x-request-id").unwrap());
+        assert!(broker.log().lines().any(has_both), "{}", broker.log());
+    }
+}
+
+#[tokio::test]
+async fn a_statement_that_does_not_fit_the_schema_is_a_bug_and_not_an_outage() {
+    let (stack, broker) = Stack::with_broker().await;
+    stack.postgres.execute("ALTER TABLE audit RENAME COLUMN detail TO renamed").await;
+    let reply = broker.get("/v1/audit").token(&stack.admin).await.problem(500, "internal");
+    assert!(!reply.text.contains("column"), "{reply:?}");
+    assert!(broker.log().contains("column"), "the cause goes to the log");
+    broker.get("/readyz").await.expect(200);
+}
+
+#[tokio::test]
+async fn a_deletion_that_cannot_be_recorded_shows_as_a_failing_job() {
+    let (stack, broker) = Stack::with_broker().await;
+    let issued = stack.issue(&broker, "a").await;
+    stack.postgres.execute("ALTER TABLE audit ADD CONSTRAINT refuse CHECK (action <> 'token.deleted')").await;
+    broker.release("a", issued.lease_key()).await.expect(202);
+    eventually("the job's failure is counted", async || {
+        broker.metric("sibroker_loop_failures_total", &[("loop", "settle")]).await == 1.0
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn no_secret_rests_in_the_database_logs_errors_or_metrics() {
     let stack = Stack::start().await;
     let (issuer, key) = (Issuer::trusted_by(&stack.consul).await, new_key());

@@ -57,7 +57,20 @@ impl Consul {
 
     /// A client agent of this server.
     pub async fn client_agent(&self) -> Self {
-        self.joined_by(ConsulRole::Client, json!({"retry_join": [self.ports.serf_lan.address()]})).await
+        self.client_agent_with(json!({})).await
+    }
+
+    /// The same, with more configuration.
+    pub async fn client_agent_with(&self, mut config: Value) -> Self {
+        config["retry_join"] = json!([self.ports.serf_lan.address()]);
+        let agent = self.joined_by(ConsulRole::Client, config).await;
+        // Before 1.11, an agent starts in legacy ACL mode, with other verdicts and another cache.
+        eventually("the agent has left legacy ACL mode", async || {
+            let mode = agent.get("/v1/agent/self").await["Member"]["Tags"]["acls"].take();
+            mode == "1" || mode.is_null()
+        })
+        .await;
+        agent
     }
 
     /// The server of the datacenter `dc2`, whose primary this is. Local tokens need `token_replication`.

@@ -122,7 +122,7 @@ impl Reply {
         assert_eq!(self.header("content-type"), Some("application/problem+json"), "{self:?}");
         assert_eq!(self.header("x-request-id"), Some(self.string("/request_id")), "{self:?}");
         assert!(!self.string("/detail").is_empty(), "{self:?}");
-        let retryable = matches!(status, 429 | 503);
+        let retryable = matches!(status, 429 | 500 | 503);
         assert_eq!(self["retryable"], retryable, "{self:?}");
         let retry_after = self.header("retry-after").and_then(|seconds| seconds.parse::<u32>().ok());
         assert_eq!(retry_after.is_some(), retryable, "Retry-After of {self:?}");

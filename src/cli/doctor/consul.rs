@@ -1,7 +1,9 @@
-use super::Report;
+//! The checks of one Consul cluster, and of the broker's token there.
+
+use super::report::Report;
 use crate::{
     consul::{Client, Error, Right},
-    model::Name,
+    model::ClusterName,
     server::settings::ClusterSettings,
 };
 
@@ -10,7 +12,7 @@ const TOKEN_FIX: &str =
 const REACH_FIX: &str =
     "check the address and TLS settings (CONSUL_HTTP_ADDR, CONSUL_CACERT), and that Consul has a leader";
 
-pub async fn check(report: &mut Report, name: &Name, settings: &ClusterSettings) -> Option<()> {
+pub async fn check(report: &mut Report, name: &ClusterName, settings: &ClusterSettings) -> Option<()> {
     let subject = &format!("consul {name}");
     let client = report.require(subject, Client::new(&settings.endpoint, None), "correct its TLS files")?;
     let datacenter = report.require(subject, client.without_token().datacenter().await, REACH_FIX)?;

@@ -1,10 +1,9 @@
-use super::Report;
+//! The checks of Postgres, and of whether the settings cover what is on record.
+
+use super::report::Report;
 use crate::{
     model::Keyring,
-    server::{
-        settings::Settings,
-        store::{Database, Store},
-    },
+    server::{Inspection, settings::Settings},
 };
 
 const SUBJECT: &str = "postgres";
@@ -13,8 +12,7 @@ const CONNECTION_FIX: &str =
     "check database_url, that the server is up, and its pg_hba.conf; behind PgBouncer, set database_pooler";
 
 pub async fn check(report: &mut Report, settings: &Settings, keys: Option<&Keyring>) -> Option<()> {
-    let database = settings.read_database_url().and_then(|url| Database::new(&url, 2, settings.database_pooler));
-    let database = report.require(SUBJECT, database, "set database_url")?;
+    let database = report.require(SUBJECT, Inspection::new(settings), "set database_url")?;
     let facts = report.require(
         SUBJECT,
         database.server_facts().await.map_err(|cause| format!("not reachable: {cause}")),
@@ -51,7 +49,7 @@ pub async fn check(report: &mut Report, settings: &Settings, keys: Option<&Keyri
     }
     report.ok(SUBJECT, "migrated");
 
-    let summary = report.require(SUBJECT, Store::new(database, 0).summary().await, CONNECTION_FIX)?;
+    let summary = report.require(SUBJECT, database.summary().await, CONNECTION_FIX)?;
     for (name, _) in
         summary.clusters.iter().filter(|(name, cluster)| !settings.clusters.contains_key(*name) && !cluster.is_empty())
     {

@@ -1,9 +1,11 @@
+//! The checks of certificates: that they can be read, and when they expire.
+
 use std::path::Path;
 
 use time::{Duration, OffsetDateTime};
 use x509_parser::prelude::{FromDer, X509Certificate};
 
-use super::Report;
+use super::report::Report;
 use crate::{server::settings::Settings, tls};
 
 const RENEW_WITHIN: Duration = Duration::days(14);

@@ -1,18 +1,20 @@
 //! Administrators' routes. Reading needs `acl:read` in the default cluster, and the rest `acl:write`.
 
-use std::str::FromStr;
+use std::{str::FromStr, sync::Arc};
 
 use axum::extract::State;
 
 use super::{
-    Shared,
-    extract::{Credential, Json, NoQuery, Query},
-    openapi::examples,
+    App, examples,
+    extract::{Json, NoQuery, Query, WithToken},
     problem::Refusal,
     view,
 };
 use crate::{
-    server::{broker::Selection, store::AuditFilter},
+    server::{
+        auth::policy,
+        broker::{AuditFilter, Broker, RevocationTarget, Selection},
+    },
     wire::{
         Allocation, AllocationQuery, AuditEvent, AuditQuery, Grant, GrantQuery, Page, ReconcileRequest, Reconciled,
         RevocationRequest, Revoked, Status, Token, TokenQuery,
@@ -27,13 +29,15 @@ type Reply<T> = Result<axum::Json<T>, Refusal>;
     responses((status = 200, description = "A page.", body = Page<Allocation>, example = json!(examples::page(examples::allocation())))),
 )]
 pub async fn list_allocations(
-    State(broker): State<Shared>,
-    Credential(token): Credential,
+    State(broker): State<Arc<Broker>>,
+    WithToken(credentials): WithToken,
     Query(query): Query<AllocationQuery>,
 ) -> Reply<Page<Allocation>> {
     let AllocationQuery { node, service, state, grant, cluster, limit, after } = query;
     let selection = Selection { node, service, grant, cluster, accessor: None };
-    let page = broker.allocation_list(&token, selection, state, cursor(after)?, page_size(limit)?).await?;
+    let (after, limit) = (cursor(after)?, page_size(limit)?);
+    let proof = broker.auth.decide(&credentials, policy::inspect).await?;
+    let page = broker.list_allocations(proof, selection, state, after, limit).await?;
     Ok(axum::Json(view::page(page, view::allocation)))
 }
 
@@ -43,13 +47,15 @@ pub async fn list_allocations(
     responses((status = 200, description = "A page.", body = Page<Token>, example = json!(examples::page(examples::token())))),
 )]
 pub async fn list_tokens(
-    State(broker): State<Shared>,
-    Credential(token): Credential,
+    State(broker): State<Arc<Broker>>,
+    WithToken(credentials): WithToken,
     Query(query): Query<TokenQuery>,
 ) -> Reply<Page<Token>> {
     let TokenQuery { node, service, state, grant, cluster, accessor_id, limit, after } = query;
     let selection = Selection { node, service, grant, cluster, accessor: accessor_id };
-    let page = broker.token_list(&token, selection, state, cursor(after)?, page_size(limit)?).await?;
+    let (after, limit) = (cursor(after)?, page_size(limit)?);
+    let proof = broker.auth.decide(&credentials, policy::inspect).await?;
+    let page = broker.list_tokens(proof, selection, state, after, limit).await?;
     Ok(axum::Json(view::page(page, view::token)))
 }
 
@@ -59,11 +65,13 @@ pub async fn list_tokens(
     responses((status = 200, description = "A page.", body = Page<Grant>, example = json!(examples::page(examples::grant())))),
 )]
 pub async fn list_grants(
-    State(broker): State<Shared>,
-    Credential(token): Credential,
+    State(broker): State<Arc<Broker>>,
+    WithToken(credentials): WithToken,
     Query(query): Query<GrantQuery>,
 ) -> Reply<Page<Grant>> {
-    let page = broker.grant_list(&token, query.service, cursor(query.after)?, page_size(query.limit)?).await?;
+    let (after, limit) = (cursor(query.after)?, page_size(query.limit)?);
+    let proof = broker.auth.decide(&credentials, policy::inspect).await?;
+    let page = broker.list_grants(proof, query.service, after, limit).await?;
     Ok(axum::Json(view::page(page, view::grant)))
 }
 
@@ -73,8 +81,8 @@ pub async fn list_grants(
     responses((status = 200, description = "A page.", body = Page<AuditEvent>, example = json!(examples::page(examples::audit_event())))),
 )]
 pub async fn list_audit(
-    State(broker): State<Shared>,
-    Credential(token): Credential,
+    State(broker): State<Arc<Broker>>,
+    WithToken(credentials): WithToken,
     Query(query): Query<AuditQuery>,
 ) -> Reply<Page<AuditEvent>> {
     let AuditQuery { allocation, grant, newest_first, limit, after } = query;
@@ -85,14 +93,21 @@ pub async fn list_audit(
         ));
     }
     let filter = AuditFilter { allocation, grant, newest_first: newest_first.unwrap_or(false) };
-    let page = broker.audit_list(&token, filter, cursor(after)?, page_size(limit)?).await?;
+    let (after, limit) = (cursor(after)?, page_size(limit)?);
+    let proof = broker.auth.decide(&credentials, policy::inspect).await?;
+    let page = broker.list_audit(proof, filter, after, limit).await?;
     Ok(axum::Json(view::page(page, view::audit_event)))
 }
 
 /// See how the deployment is doing
 #[utoipa::path(get, path = "/v1/status", tag = "admin", responses((status = 200, description = "The status.", body = Status, example = json!(examples::status()))))]
-pub async fn status(State(broker): State<Shared>, Credential(token): Credential, _: NoQuery) -> Reply<Status> {
-    Ok(axum::Json(view::status(&broker, broker.status(&token).await?)))
+pub async fn status(
+    State(App { broker, jobs }): State<App>,
+    WithToken(credentials): WithToken,
+    _: NoQuery,
+) -> Reply<Status> {
+    let proof = broker.auth.decide(&credentials, policy::inspect).await?;
+    Ok(axum::Json(view::status(broker.status(proof).await?, jobs.all())))
 }
 
 /// End allocations in bulk
@@ -103,23 +118,26 @@ pub async fn status(State(broker): State<Shared>, Credential(token): Credential,
     responses((status = 200, description = "What was ended, or would be.", body = Revoked)),
 )]
 pub async fn revoke(
-    State(broker): State<Shared>,
-    Credential(token): Credential,
+    State(broker): State<Arc<Broker>>,
+    WithToken(credentials): WithToken,
     _: NoQuery,
     Json(request): Json<RevocationRequest>,
 ) -> Reply<Revoked> {
     let RevocationRequest { node, service, grant, accessor_id, overdue, dry_run } = request;
     let selection = Selection { node, service, grant, cluster: None, accessor: accessor_id };
-    let selection = Some(selection).filter(|selection| *selection != Selection::default());
-    match (&selection, overdue.unwrap_or(false)) {
-        (Some(_), true) => {
-            Err(Refusal::invalid("overdue", "cannot be combined with node, service, grant or accessor_id"))
+    let target = match (selection != Selection::default(), overdue.unwrap_or(false)) {
+        (true, false) => RevocationTarget::Matching(selection),
+        (false, true) => RevocationTarget::Overdue,
+        (true, true) => {
+            return Err(Refusal::invalid("overdue", "cannot be combined with node, service, grant or accessor_id"));
         }
-        (None, false) => {
-            Err(Refusal::invalid("body", "give at least one of node, service, grant and accessor_id, or overdue"))
+        (false, false) => {
+            let why = "give at least one of node, service, grant and accessor_id, or overdue";
+            return Err(Refusal::invalid("body", why));
         }
-        _ => Ok(axum::Json(view::revoked(broker.revoke(&token, selection, dry_run.unwrap_or(false)).await?))),
-    }
+    };
+    let proof = broker.auth.decide(&credentials, policy::administer).await?;
+    Ok(axum::Json(view::revoked(broker.revoke(proof, target, dry_run.unwrap_or(false)).await?)))
 }
 
 /// Compare Consul with the record now
@@ -128,12 +146,13 @@ pub async fn revoke(
     responses((status = 200, description = "The findings.", body = Reconciled, example = json!(Reconciled::default()))),
 )]
 pub async fn reconcile(
-    State(broker): State<Shared>,
-    Credential(token): Credential,
+    State(broker): State<Arc<Broker>>,
+    WithToken(credentials): WithToken,
     _: NoQuery,
     Json(request): Json<ReconcileRequest>,
 ) -> Reply<Reconciled> {
-    let found = broker.reconcile_now(&token, request.delete_orphans.map(|most| most as usize)).await?;
+    let proof = broker.auth.decide(&credentials, policy::administer).await?;
+    let found = broker.reconcile_now(proof, request.delete_orphans.unwrap_or(0) as usize).await?;
     Ok(axum::Json(view::reconciled(found)))
 }
 

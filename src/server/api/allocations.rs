@@ -1,5 +1,7 @@
 //! One allocation: issue, read, renew, release.
 
+use std::sync::Arc;
+
 use axum::{
     Extension,
     extract::State,
@@ -8,16 +10,19 @@ use axum::{
 };
 
 use super::{
-    Shared,
-    extract::{Json, NoQuery, PathName},
+    examples,
+    extract::{Json, NoQuery, PathName, trimmed_jwt},
     middleware::Subject,
-    openapi::examples,
     problem::Refusal,
     view,
 };
 use crate::{
-    model::{Login, Name, Scope, Secret, Task, default_cluster},
-    server::broker::{Error, Holder, Order},
+    model::{self, AllocationId, IssueRequest, Login, Route, Scope, Secret, Task, TokenSource, default_cluster},
+    server::{
+        auth::{Credentials, policy},
+        broker::Broker,
+        error::Error,
+    },
     wire::{Allocation, AllocationRequest, IssuedAllocation, TaskRequest},
 };
 
@@ -31,7 +36,7 @@ const LEASE_KEY_LENGTHS: std::ops::RangeInclusive<usize> = 32..=512;
 #[utoipa::path(
     put, path = "/v1/allocations/{id}", tag = "allocations", operation_id = "put_allocation",
     params(
-        ("id" = Name, Path, description = "The caller picks it."),
+        ("id" = AllocationId, Path, description = "The caller picks it."),
         ("X-Lease-Key" = Option<String>, Header, nullable = false, min_length = 32, max_length = 512,
             description = "The caller's own random lease key, so that a lost reply loses nothing."),
     ),
@@ -44,14 +49,14 @@ const LEASE_KEY_LENGTHS: std::ops::RangeInclusive<usize> = 32..=512;
     security(("consul_token" = []), ("bearer" = []), ()),
 )]
 pub async fn put(
-    State(broker): State<Shared>,
-    PathName(id): PathName,
-    holder: Holder,
+    State(broker): State<Arc<Broker>>,
+    PathName(id): PathName<AllocationId>,
+    credentials: Credentials,
     _: NoQuery,
     Json(request): Json<AllocationRequest>,
 ) -> Response {
     let issue = async {
-        let issued = broker.issue(order(id.clone(), holder, request)?).await?;
+        let issued = broker.issue(issue_request(id.clone(), &credentials, request)?, credentials).await?;
         Ok((if issued.first { StatusCode::CREATED } else { StatusCode::OK }, view::issued(issued)))
     };
     reply(issue.await, id)
@@ -60,12 +65,18 @@ pub async fn put(
 /// Read an allocation, without its secrets
 #[utoipa::path(
     get, path = "/v1/allocations/{id}", tag = "allocations", operation_id = "get_allocation",
-    params(("id" = Name, Path)),
+    params(("id" = AllocationId, Path)),
     responses((status = 200, description = "In any state.", body = Allocation, example = json!(examples::allocation())), (status = 404)),
     security(("lease_key" = []), ("consul_token" = []), ("bearer" = [])),
 )]
-pub async fn get(State(broker): State<Shared>, PathName(id): PathName, holder: Holder, _: NoQuery) -> Response {
-    reply_with(StatusCode::OK, broker.read(&id, &holder).await, id)
+pub async fn get(
+    State(broker): State<Arc<Broker>>,
+    PathName(id): PathName<AllocationId>,
+    credentials: Credentials,
+    _: NoQuery,
+) -> Response {
+    let proof = broker.auth.decide(&credentials, |facts| policy::read(facts, &id)).await;
+    reply_with(StatusCode::OK, proof.map(|proof| proof.into_allocation()), id)
 }
 
 /// End an allocation
@@ -73,15 +84,22 @@ pub async fn get(State(broker): State<Shared>, PathName(id): PathName, holder: H
 /// It ends as `released`, or as `revoked` when an administrator does it. Its tokens leave Consul in the background.
 #[utoipa::path(
     delete, path = "/v1/allocations/{id}", tag = "allocations", operation_id = "release_allocation",
-    params(("id" = Name, Path)),
+    params(("id" = AllocationId, Path)),
     responses(
         (status = 202, description = "The ending is durable. Also on a repeat.", body = Allocation, example = json!(examples::ended())),
         (status = 404),
     ),
     security(("lease_key" = []), ("consul_token" = []), ("bearer" = [])),
 )]
-pub async fn release(State(broker): State<Shared>, PathName(id): PathName, holder: Holder, _: NoQuery) -> Response {
-    reply_with(StatusCode::ACCEPTED, broker.release(&id, &holder).await, id)
+pub async fn release(
+    State(broker): State<Arc<Broker>>,
+    PathName(id): PathName<AllocationId>,
+    credentials: Credentials,
+    _: NoQuery,
+) -> Response {
+    let release =
+        async { broker.release(broker.auth.decide(&credentials, |facts| policy::release(facts, &id)).await?).await };
+    reply_with(StatusCode::ACCEPTED, release.await, id)
 }
 
 /// Renew an allocation's lease
@@ -89,33 +107,39 @@ pub async fn release(State(broker): State<Shared>, PathName(id): PathName, holde
 /// If a token in the reply is not `active`, or is not the one that you hold, repeat the PUT.
 #[utoipa::path(
     post, path = "/v1/allocations/{id}/renew", tag = "allocations", operation_id = "renew_allocation",
-    params(("id" = Name, Path)),
+    params(("id" = AllocationId, Path)),
     responses(
         (status = 200, description = "Also where there is no lease.", body = Allocation, example = json!(examples::allocation())),
         (status = 404), (status = 410),
     ),
     security(("lease_key" = [])),
 )]
-pub async fn renew(State(broker): State<Shared>, PathName(id): PathName, holder: Holder, _: NoQuery) -> Response {
-    let renewed = match &holder.lease_key {
-        Some(key) => broker.renew(&id, key).await,
-        None => Err(Error::Unauthenticated("send the allocation's lease key in X-Lease-Key".into())),
-    };
-    reply_with(StatusCode::OK, renewed, id)
+pub async fn renew(
+    State(broker): State<Arc<Broker>>,
+    PathName(id): PathName<AllocationId>,
+    credentials: Credentials,
+    _: NoQuery,
+) -> Response {
+    let renew =
+        async { broker.renew(broker.auth.decide(&credentials, |facts| policy::renew(facts, &id)).await?).await };
+    reply_with(StatusCode::OK, renew.await, id)
 }
 
-fn reply_with(status: StatusCode, outcome: Result<crate::server::store::Allocation, Error>, id: Name) -> Response {
+fn reply_with(status: StatusCode, outcome: Result<model::Allocation, Error>, id: AllocationId) -> Response {
     reply(outcome.map(|allocation| (status, view::allocation(allocation))).map_err(Refusal::from), id)
 }
 
-fn reply(outcome: Result<(StatusCode, impl serde::Serialize), Refusal>, id: Name) -> Response {
+fn reply(outcome: Result<(StatusCode, impl serde::Serialize), Refusal>, id: AllocationId) -> Response {
     (Extension(Subject(id)), outcome.map(|(status, body)| (status, axum::Json(body)))).into_response()
 }
 
-fn order(id: Name, holder: Holder, request: AllocationRequest) -> Result<Order, Refusal> {
-    let Holder { lease_key, credential } = holder;
+fn issue_request(
+    id: AllocationId,
+    credentials: &Credentials,
+    request: AllocationRequest,
+) -> Result<IssueRequest, Refusal> {
     let is_usable = |key: &Secret| key.is_header_safe() && LEASE_KEY_LENGTHS.contains(&key.expose().len());
-    if !lease_key.as_ref().is_none_or(is_usable) {
+    if !credentials.lease_key.as_ref().is_none_or(is_usable) {
         return Err(Refusal::invalid("X-Lease-Key", "must be 32 to 512 printable ASCII characters, without spaces"));
     }
     if !(1..=MAX_TASKS).contains(&request.tasks.len()) {
@@ -129,28 +153,16 @@ fn order(id: Name, holder: Holder, request: AllocationRequest) -> Result<Order, 
         if tasks.iter().any(|task| task.name == name) {
             return Err(invalid("name", "another task has the same name"));
         }
-        if kind.is_none() && login.is_none() {
-            return Err(invalid("kind", "is required, unless the task has a login"));
-        }
-        let login = match login {
-            Some(login) => {
+        let source = match (login, kind) {
+            (Some(login), kind) => {
                 let jwt = trimmed_jwt(&login.jwt).ok_or_else(|| invalid("login.jwt", "is empty"))?;
-                Some(Login { auth_method: login.auth_method, jwt, meta: Default::default() })
+                TokenSource::Login(Login { auth_method: login.auth_method, jwt, meta: Default::default() }, kind)
             }
-            None => None,
+            (None, Some(kind)) => TokenSource::Create(kind),
+            (None, None) => return Err(invalid("kind", "is required, unless the task has a login")),
         };
-        tasks.push(Task {
-            name,
-            kind,
-            cluster: cluster.unwrap_or_else(default_cluster),
-            scope: Scope { namespace, partition },
-            login,
-        });
+        let (cluster, scope) = (cluster.unwrap_or_else(default_cluster), Scope { namespace, partition });
+        tasks.push(Task { name, cluster, scope, source });
     }
-    Ok(Order { id, node: request.node, lease: request.lease, tasks, credential, lease_key, login_route: None })
-}
-
-/// Without the newline of the file that it came from.
-pub fn trimmed_jwt(jwt: &Secret) -> Option<Secret> {
-    Some(jwt.expose().trim_start_matches('\u{feff}').trim()).filter(|jwt| !jwt.is_empty()).map(Secret::new)
+    Ok(IssueRequest { id, route: Route::Allocations { node: request.node }, lease: request.lease, tasks })
 }

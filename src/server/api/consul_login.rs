@@ -1,20 +1,21 @@
 //! Consul's own login and logout, in Consul's own shapes. Its client accepts no status but 200.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use axum::{extract::State, http::header, response::IntoResponse};
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
-    Shared,
-    allocations::trimmed_jwt,
-    extract::{Credential, Json, Query},
+    extract::{Json, Query, WithToken, trimmed_jwt},
     problem::Refusal,
 };
 use crate::{
-    model::{Login, Name, RESERVED_META_PREFIX, Scope, Secret},
-    server::broker::ConsulLogin,
+    model::{AuthMethodName, ClusterName, Login, NamespaceName, PartitionName, RESERVED_META_PREFIX, Scope, Secret},
+    server::{
+        auth::policy,
+        broker::{Broker, ConsulLogin},
+    },
 };
 
 const MAX_META_ENTRIES: usize = 32;
@@ -25,23 +26,23 @@ const MAX_META_VALUE_BYTES: usize = 512;
 #[serde(deny_unknown_fields, rename_all = "PascalCase")]
 #[schema(example = json!({"AuthMethod": "nomad-workloads", "BearerToken": "eyJhbGciOi...", "Meta": {"node_id": "web-01"}}))]
 pub struct ConsulLoginRequest {
-    auth_method: Name,
+    auth_method: AuthMethodName,
     #[schema(value_type = String, min_length = 1)]
     bearer_token: Secret,
     /// `node_id` is kept as an unverified label. Keys that start with `sibroker` are refused.
     meta: Option<BTreeMap<String, String>>,
-    namespace: Option<Name>,
-    partition: Option<Name>,
+    namespace: Option<NamespaceName>,
+    partition: Option<PartitionName>,
 }
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct LoginQuery {
-    ns: Option<Name>,
-    partition: Option<Name>,
+    ns: Option<NamespaceName>,
+    partition: Option<PartitionName>,
     /// By default, the one cluster that lists the auth method, or else `default`.
-    cluster: Option<Name>,
+    cluster: Option<ClusterName>,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -50,9 +51,9 @@ pub struct LoginQuery {
 #[expect(dead_code, reason = "Consul's client sends them, but the token's record already has its scope")]
 pub struct LogoutQuery {
     /// Ignored.
-    ns: Option<Name>,
+    ns: Option<NamespaceName>,
     /// Ignored.
-    partition: Option<Name>,
+    partition: Option<PartitionName>,
 }
 
 /// Log in, as with Consul
@@ -67,7 +68,7 @@ pub struct LogoutQuery {
     security(()),
 )]
 pub async fn login(
-    State(broker): State<Shared>,
+    State(broker): State<Arc<Broker>>,
     Query(query): Query<LoginQuery>,
     Json(request): Json<ConsulLoginRequest>,
 ) -> Result<impl IntoResponse, Refusal> {
@@ -97,10 +98,10 @@ pub async fn login(
     responses((status = 200, description = "Its ending is durable. Also on a repeat.", body = bool, content_type = "application/json", example = json!(true))),
 )]
 pub async fn logout(
-    State(broker): State<Shared>,
-    Credential(token): Credential,
+    State(broker): State<Arc<Broker>>,
+    WithToken(credentials): WithToken,
     _: Query<LogoutQuery>,
 ) -> Result<axum::Json<bool>, Refusal> {
-    broker.consul_logout(&token).await?;
+    broker.consul_logout(broker.auth.decide(&credentials, policy::log_out).await?).await?;
     Ok(axum::Json(true))
 }

@@ -1,6 +1,6 @@
 //! Reading a request. Each refusal names the field, and none repeats its value, which may be a misplaced secret.
 
-use std::time::Duration;
+use std::str::FromStr;
 
 use axum::{
     body::{Body, HttpBody},
@@ -13,38 +13,40 @@ use tokio::sync::Semaphore;
 
 use super::problem::Refusal;
 use crate::{
-    model::{Name, Secret, printable},
-    server::broker::{self, Error, Holder},
+    model::{Invalid, Secret, printable},
+    server::{
+        auth::{Credentials, policy},
+        error::Error,
+        timing::BODY_TIMEOUT,
+    },
     wire::{LEASE_KEY_HEADER, TOKEN_HEADER},
 };
 
 const MAX_BODY_BYTES: usize = 256 << 10;
-const BODY_TIMEOUT: Duration = Duration::from_secs(5);
 /// A body past the limit is read and dropped up to here, as closing on a sender would cost it our answer.
 const MAX_DISCARDED_BYTES: usize = 16 << 20;
 /// Nearly every body is smaller than this. Only a few larger ones are read at a time, which bounds their memory.
 const SMALL_BODY_BYTES: usize = 8 << 10;
 static LARGE_BODIES: Semaphore = Semaphore::const_new(64);
 
-/// The caller's Consul token, on a route that needs one.
-pub struct Credential(pub Secret);
-
-impl<S: Sync> FromRequestParts<S> for Credential {
+impl<S: Sync> FromRequestParts<S> for Credentials {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
-        Ok(Self(consul_token(&parts.headers).ok_or_else(broker::no_token)?))
+        Ok(Self { lease_key: header_secret(&parts.headers, LEASE_KEY_HEADER), token: consul_token(&parts.headers) })
     }
 }
 
-impl<S: Sync> FromRequestParts<S> for Holder {
+/// For a route that is of no use without a Consul token. A caller that has none is refused before its body is read.
+pub struct WithToken(pub Credentials);
+
+impl<S: Sync> FromRequestParts<S> for WithToken {
     type Rejection = Refusal;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
-        Ok(Self {
-            lease_key: header_secret(&parts.headers, LEASE_KEY_HEADER),
-            credential: consul_token(&parts.headers),
-        })
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Refusal> {
+        let credentials = Credentials::from_request_parts(parts, state).await?;
+        policy::require_token(&credentials).map_err(Error::from)?;
+        Ok(Self(credentials))
     }
 }
 
@@ -56,6 +58,11 @@ fn consul_token(headers: &HeaderMap) -> Option<Secret> {
     })
 }
 
+/// A JWT without the byte order mark or the newline of the file that it came from. `None` if nothing else is left.
+pub fn trimmed_jwt(jwt: &Secret) -> Option<Secret> {
+    Some(jwt.expose().trim_start_matches('\u{feff}').trim()).filter(|jwt| !jwt.is_empty()).map(Secret::new)
+}
+
 /// A blank header is no header.
 fn header_secret(headers: &HeaderMap, name: &str) -> Option<Secret> {
     let text = String::from_utf8_lossy(headers.get(name)?.as_bytes());
@@ -63,9 +70,9 @@ fn header_secret(headers: &HeaderMap, name: &str) -> Option<Secret> {
 }
 
 /// The one name in the route's path.
-pub struct PathName(pub Name);
+pub struct PathName<T>(pub T);
 
-impl<S: Send + Sync> FromRequestParts<S> for PathName {
+impl<S: Send + Sync, T: FromStr<Err = Invalid>> FromRequestParts<S> for PathName<T> {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Refusal> {

@@ -1,17 +1,18 @@
-//! The SI policy, and one grant.
+//! The routes for one grant, and the one that asks whether a token is an operator.
+
+use std::sync::Arc;
 
 use axum::{extract::State, http::StatusCode};
 
 use super::{
-    Shared,
-    extract::{Credential, Json, NoQuery, PathName, Query},
-    openapi::examples,
+    examples,
+    extract::{Json, NoQuery, PathName, Query, WithToken},
     problem::Refusal,
     view,
 };
 use crate::{
-    model::{Name, Scope, default_cluster},
-    server::store::GrantTerms,
+    model::{GrantName, GrantTerms, Nodes, Scope, default_cluster},
+    server::{auth::policy, broker::Broker},
     wire::{Grant, GrantDeleteQuery, GrantRequest, PolicyCheck, PolicyCheckRequest, Revoked},
 };
 
@@ -25,15 +26,16 @@ const MAX_LINKS: usize = 32;
     responses((status = 200, description = "The verdict.", body = PolicyCheck)),
 )]
 pub async fn check_policy(
-    State(broker): State<Shared>,
-    Credential(token): Credential,
+    State(broker): State<Arc<Broker>>,
+    WithToken(credentials): WithToken,
     _: NoQuery,
     Json(request): Json<PolicyCheckRequest>,
 ) -> Result<axum::Json<PolicyCheck>, Refusal> {
     let PolicyCheckRequest { service, cluster, namespace, partition } = request;
-    let cluster = cluster.unwrap_or_else(default_cluster);
-    let allowed = broker.policy_check(&token, &cluster, &Scope { namespace, partition }, &service).await?;
-    Ok(axum::Json(PolicyCheck { allowed }))
+    let (cluster, scope) = (cluster.unwrap_or_else(default_cluster), Scope { namespace, partition });
+    let check =
+        broker.auth.decide(&credentials, |facts| policy::check_operator(facts, &service, &cluster, &scope)).await?;
+    Ok(axum::Json(PolicyCheck { allowed: check.allowed }))
 }
 
 /// Write a grant
@@ -41,7 +43,7 @@ pub async fn check_policy(
 /// Needs an operator token for its service, or `acl:write` if it has `roles`, `policies` or `global`.
 #[utoipa::path(
     put, path = "/v1/grants/{name}", tag = "grants", operation_id = "put_grant",
-    params(("name" = Name, Path)), request_body = GrantRequest,
+    params(("name" = GrantName, Path)), request_body = GrantRequest,
     responses(
         (status = 201, description = "It is new.", body = Grant, example = json!(examples::grant())),
         (status = 200, description = "It was there.", body = Grant, example = json!(examples::grant())),
@@ -49,13 +51,13 @@ pub async fn check_policy(
     ),
 )]
 pub async fn put(
-    State(broker): State<Shared>,
-    Credential(token): Credential,
-    PathName(name): PathName,
+    State(broker): State<Arc<Broker>>,
+    WithToken(credentials): WithToken,
+    PathName(name): PathName<GrantName>,
     _: NoQuery,
     Json(request): Json<GrantRequest>,
 ) -> Result<(StatusCode, axum::Json<Grant>), Refusal> {
-    let (grant, is_new) = broker.grant_put(&token, &name, &terms(request)?).await?;
+    let (grant, is_new) = broker.put_grant(&credentials, &name, &terms(request)?).await?;
     Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, axum::Json(view::grant(grant))))
 }
 
@@ -63,16 +65,17 @@ pub async fn put(
 ///
 /// Needs an operator token for its service.
 #[utoipa::path(
-    get, path = "/v1/grants/{name}", tag = "grants", operation_id = "get_grant", params(("name" = Name, Path)),
+    get, path = "/v1/grants/{name}", tag = "grants", operation_id = "get_grant", params(("name" = GrantName, Path)),
     responses((status = 200, description = "The grant.", body = Grant, example = json!(examples::grant())), (status = 404)),
 )]
 pub async fn get(
-    State(broker): State<Shared>,
-    Credential(token): Credential,
-    PathName(name): PathName,
+    State(broker): State<Arc<Broker>>,
+    WithToken(credentials): WithToken,
+    PathName(name): PathName<GrantName>,
     _: NoQuery,
 ) -> Result<axum::Json<Grant>, Refusal> {
-    Ok(axum::Json(view::grant(broker.grant_get(&token, &name).await?)))
+    let proof = broker.auth.decide(&credentials, |facts| policy::read_grant(facts, &name)).await?;
+    Ok(axum::Json(view::grant(proof.into_grant())))
 }
 
 /// Delete a grant
@@ -80,35 +83,34 @@ pub async fn get(
 /// That stops new tokens, and leaves the running ones unless `revoke` is true. Needs the same as writing it.
 #[utoipa::path(
     delete, path = "/v1/grants/{name}", tag = "grants", operation_id = "delete_grant",
-    params(("name" = Name, Path), GrantDeleteQuery),
+    params(("name" = GrantName, Path), GrantDeleteQuery),
     responses((status = 200, description = "What was ended with it. Also on a repeat.", body = Revoked), (status = 404)),
 )]
 pub async fn delete(
-    State(broker): State<Shared>,
-    Credential(token): Credential,
-    PathName(name): PathName,
+    State(broker): State<Arc<Broker>>,
+    WithToken(credentials): WithToken,
+    PathName(name): PathName<GrantName>,
     Query(query): Query<GrantDeleteQuery>,
 ) -> Result<axum::Json<Revoked>, Refusal> {
-    Ok(axum::Json(view::revoked(broker.grant_delete(&token, &name, query.revoke.unwrap_or(false)).await?)))
+    Ok(axum::Json(view::revoked(broker.delete_grant(&credentials, &name, query.revoke.unwrap_or(false)).await?)))
 }
 
 fn terms(request: GrantRequest) -> Result<GrantTerms, Refusal> {
     let GrantRequest { service, node, node_prefix, cluster, namespace, partition, global, roles, policies } = request;
-    if node.is_some() == node_prefix.is_some() {
-        return Err(Refusal::invalid("node", "give exactly one of node and node_prefix"));
-    }
-    let links = |field, names: Option<Vec<Name>>| match names.unwrap_or_default() {
-        names if names.len() > MAX_LINKS => Err(Refusal::invalid(field, "there can be at most 32")),
-        names => Ok(names),
-    };
+    let nodes = Nodes::from_fields(node, node_prefix);
+    let nodes = nodes.ok_or_else(|| Refusal::invalid("node", "give exactly one of node and node_prefix"))?;
     Ok(GrantTerms {
         service,
         cluster: cluster.unwrap_or_else(default_cluster),
         scope: Scope { namespace, partition },
-        node,
-        node_prefix,
+        nodes,
         global: global.unwrap_or(false),
         roles: links("roles", roles)?,
         policies: links("policies", policies)?,
     })
+}
+
+fn links<T>(field: &str, names: Option<Vec<T>>) -> Result<Vec<T>, Refusal> {
+    let names = Some(names.unwrap_or_default()).filter(|names| names.len() <= MAX_LINKS);
+    names.ok_or_else(|| Refusal::invalid(field, "there can be at most 32"))
 }

@@ -2,7 +2,7 @@
 //!
 //! The log has the route and never the raw path, query or headers, where a caller may have put a token.
 
-use std::time::{Duration, Instant};
+use std::{sync::Arc, time::Instant};
 
 use axum::{
     extract::{MatchedPath, Request, State},
@@ -10,34 +10,41 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
+use tracing::Instrument;
 
-use super::{Shared, problem::Refusal};
+use super::problem::Refusal;
 use crate::{
-    model::Name,
-    server::broker::{Error, REQUEST_BUDGET, SWEEP_BUDGET},
+    model::{AllocationId, Name},
+    server::{
+        broker::Broker,
+        error::Error,
+        timing::{REPLY_MARGIN, REQUEST_BUDGET, SWEEP_BUDGET},
+    },
 };
 
 const REQUEST_ID_HEADER: &str = "x-request-id";
 
-/// Set on a response by a handler, to name the allocation or grant in the log.
+/// Set on a response by a handler, to name the allocation in the log.
 #[derive(Clone)]
-pub struct Subject(pub Name);
+pub struct Subject(pub AllocationId);
 
-pub async fn around(State(broker): State<Shared>, request: Request, next: Next) -> Response {
+pub async fn around(State(broker): State<Arc<Broker>>, request: Request, next: Next) -> Response {
     let started = Instant::now();
     let (method, route) = (method_label(request.method()), request.extensions().get::<MatchedPath>().cloned());
     let route = route.as_ref().map_or("unmatched", MatchedPath::as_str);
     let given_id = request.headers().get(REQUEST_ID_HEADER).and_then(|id| id.to_str().ok()?.parse::<Name>().ok());
-    let request_id = given_id.map_or_else(|| format!("{:016x}", fastrand::u64(..)), |id| id.to_string());
+    let request_id = given_id.map_or_else(|| format!("{:016x}", fastrand::u64(..)), |id| id.as_str().to_owned());
 
     let budget = if matches!(route, "/v1/reconcile" | "/v1/revocations") { SWEEP_BUDGET } else { REQUEST_BUDGET };
-    let mut response =
-        tokio::time::timeout(budget + Duration::from_secs(1), next.run(request)).await.unwrap_or_else(|_| {
-            Refusal::from(Error::Unavailable(
-                "the request took too long, and may yet take effect; it is safe to repeat".into(),
-            ))
-            .into_response()
-        });
+    // Whatever is logged while the request is served has its ID. The span has the highest level, so that it is there
+    // at every `log_level`. The last line, below, has the ID as a field of its own.
+    let served = next.run(request).instrument(tracing::error_span!("request", request_id));
+    let mut response = tokio::time::timeout(budget + REPLY_MARGIN, served).await.unwrap_or_else(|_| {
+        Refusal::from(Error::Unavailable(
+            "the request took too long, and may yet take effect; it is safe to repeat".into(),
+        ))
+        .into_response()
+    });
 
     let (status, took) = (response.status(), started.elapsed());
     let millis = took.as_micros() as f64 / 1000.0;

@@ -1,8 +1,11 @@
 //! For load balancers and Prometheus. None needs a token.
 
+use std::sync::Arc;
+
 use axum::{extract::State, http::header, response::IntoResponse};
 
-use super::{Shared, problem::Refusal};
+use super::problem::Refusal;
+use crate::server::broker::Broker;
 
 /// Is the process alive
 #[utoipa::path(get, path = "/healthz", tag = "probes", responses((status = 200, description = "It is.", body = String, example = "ok")), security(()))]
@@ -17,7 +20,7 @@ pub async fn healthz() -> &'static str {
     get, path = "/readyz", tag = "probes", security(()),
     responses((status = 200, description = "The database answers, and it is not draining.", body = String, example = "ok"), (status = 503)),
 )]
-pub async fn readyz(State(broker): State<Shared>) -> Result<&'static str, Refusal> {
+pub async fn readyz(State(broker): State<Arc<Broker>>) -> Result<&'static str, Refusal> {
     broker.check_ready().await?;
     Ok("ok\n")
 }
@@ -29,6 +32,6 @@ pub async fn readyz(State(broker): State<Shared>) -> Result<&'static str, Refusa
     get, path = "/metrics", tag = "probes", security(()),
     responses((status = 200, description = "The text format.", body = String, example = "sibroker_expiry_held 0")),
 )]
-pub async fn metrics(State(broker): State<Shared>) -> Result<impl IntoResponse, Refusal> {
+pub async fn metrics(State(broker): State<Arc<Broker>>) -> Result<impl IntoResponse, Refusal> {
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], broker.scrape().await?))
 }

@@ -1,4 +1,4 @@
-//! The one mapping from errors to statuses and codes.
+//! The one mapping from errors to statuses and codes. A *refusal* is any request that is answered with an error.
 
 use axum::{
     body::Body,
@@ -7,7 +7,7 @@ use axum::{
 };
 
 use crate::{
-    server::broker::Error,
+    server::error::Error,
     wire::{Problem, code},
 };
 
@@ -42,7 +42,8 @@ impl Refusal {
             Self::Broker(Error::AclDisabled(_)) => (StatusCode::UNPROCESSABLE_ENTITY, code::ACL_DISABLED),
             Self::Broker(Error::RateLimited(_)) => (StatusCode::TOO_MANY_REQUESTS, code::RATE_LIMITED),
             Self::Broker(Error::QuotaExceeded(_)) => (StatusCode::TOO_MANY_REQUESTS, code::QUOTA_EXCEEDED),
-            Self::Broker(Error::Unavailable(_) | Error::Database(_)) => {
+            Self::Broker(Error::Internal { .. }) => (StatusCode::INTERNAL_SERVER_ERROR, code::INTERNAL),
+            Self::Broker(Error::Unavailable(_) | Error::DatabaseUnavailable { .. }) => {
                 (StatusCode::SERVICE_UNAVAILABLE, code::UNAVAILABLE)
             }
         }

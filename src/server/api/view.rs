@@ -1,19 +1,20 @@
 //! From the broker's types to the API's.
 
 use crate::{
-    model::{KeyId, TokenState},
+    model::{self, KeyId, TokenState},
     server::{
-        broker::{self, Broker, Finding, Health},
-        store,
+        broker::{self, Finding, Sample},
+        clusters::Health,
+        jobs::JobReport,
     },
     wire,
 };
 
-pub fn allocation(allocation: store::Allocation) -> wire::Allocation {
+pub fn allocation(allocation: model::Allocation) -> wire::Allocation {
     wire::Allocation {
         id: allocation.id,
         node: allocation.node,
-        owner: allocation.owner,
+        owner: allocation.owner.to_string(),
         state: allocation.state.into(),
         end_reason: allocation.end_reason.map(Into::into),
         lease: allocation.lease,
@@ -26,17 +27,19 @@ pub fn allocation(allocation: store::Allocation) -> wire::Allocation {
 
 pub fn issued(issued: broker::Issued) -> wire::IssuedAllocation {
     let mut allocation = allocation(issued.allocation);
-    allocation.tokens.iter_mut().zip(issued.secrets).for_each(|(token, secret)| token.secret_id = Some(secret));
+    for (token, delivery) in allocation.tokens.iter_mut().zip(issued.deliveries) {
+        token.secret_id = Some(delivery.secret().clone());
+    }
     wire::IssuedAllocation { allocation, lease_key: issued.lease_key }
 }
 
 /// A holder learns that Consul has expired its token without waiting for a reconcile pass.
-fn held_token(row: store::Token) -> wire::Token {
+fn held_token(row: model::Token) -> wire::Token {
     let state = if row.expired && row.state == TokenState::Active { TokenState::Missing } else { row.state };
     wire::Token { state: state.into(), ..token(row) }
 }
 
-pub fn token(row: store::Token) -> wire::Token {
+pub fn token(row: model::Token) -> wire::Token {
     wire::Token {
         accessor_id: row.accessor(),
         allocation: row.allocation,
@@ -49,15 +52,16 @@ pub fn token(row: store::Token) -> wire::Token {
         partition: row.scope.partition,
         state: row.state.into(),
         secret_id: None,
-        grant: row.grant.map(|(_, name)| name),
-        auth_method: row.auth_method,
+        grant: row.grant.map(|grant| grant.name),
+        auth_method: row.origin.auth_method().cloned(),
         created_at: row.created_at,
         last_error: row.last_error,
     }
 }
 
-pub fn grant(grant: store::Grant) -> wire::Grant {
-    let store::GrantTerms { service, cluster, scope, node, node_prefix, global, roles, policies } = grant.terms;
+pub fn grant(grant: model::Grant) -> wire::Grant {
+    let model::GrantTerms { service, cluster, scope, nodes, global, roles, policies } = grant.terms;
+    let (node, node_prefix) = nodes.into_fields();
     wire::Grant {
         name: grant.name,
         service,
@@ -74,34 +78,22 @@ pub fn grant(grant: store::Grant) -> wire::Grant {
     }
 }
 
-pub fn audit_event(event: store::AuditEvent) -> wire::AuditEvent {
-    let store::AuditEvent { id, at, action, actor, allocation_id, accessor_id, service, node, grant_name, detail } =
-        event;
-    wire::AuditEvent {
-        id,
-        at,
-        action,
-        actor,
-        allocation: allocation_id,
-        accessor_id,
-        service,
-        node,
-        grant: grant_name,
-        detail,
-    }
+pub fn audit_event(event: broker::AuditEvent) -> wire::AuditEvent {
+    let broker::AuditEvent { id, at, action, actor, allocation, accessor_id, service, node, grant, detail } = event;
+    wire::AuditEvent { id, at, action, actor, allocation, accessor_id, service, node, grant, detail }
 }
 
 pub fn page<T, W>(page: broker::Page<T>, view: impl Fn(T) -> W) -> wire::Page<W> {
     wire::Page { items: page.items.into_iter().map(view).collect(), next: page.next }
 }
 
-pub fn revoked(ended: store::Ended) -> wire::Revoked {
+pub fn revoked(ended: broker::Ended) -> wire::Revoked {
     wire::Revoked { allocations: ended.allocations, tokens: ended.tokens }
 }
 
 pub fn reconciled(found: broker::Reconciled) -> wire::Reconciled {
-    let sample = |(finding, row): &(Finding, store::Token)| wire::Finding {
-        finding: match finding {
+    let sample = |sample: &Sample| wire::Finding {
+        finding: match sample.finding {
             Finding::Orphan => "orphan",
             Finding::Missing => "missing",
             Finding::Resurrected => "resurrected",
@@ -109,10 +101,10 @@ pub fn reconciled(found: broker::Reconciled) -> wire::Reconciled {
             Finding::AbandonedLogin => "abandoned_login",
         }
         .to_owned(),
-        cluster: row.cluster.clone(),
-        accessor_id: row.accessor().unwrap_or_default(),
-        allocation: row.allocation.clone(),
-        task: row.task.clone(),
+        cluster: sample.cluster.clone(),
+        accessor_id: sample.accessor,
+        allocation: sample.allocation.clone(),
+        task: sample.task.clone(),
     };
     wire::Reconciled {
         checked: found.checked as u64,
@@ -121,22 +113,22 @@ pub fn reconciled(found: broker::Reconciled) -> wire::Reconciled {
         resurrected: found.count(Finding::Resurrected) as u64,
         recovered: found.count(Finding::Recovered) as u64,
         abandoned_logins: found.count(Finding::AbandonedLogin) as u64,
-        orphans_deleted: found.orphans_deleted as u64,
+        orphans_deleted: found.orphans_deleted,
         samples: found.samples.iter().map(sample).collect(),
         failed_clusters: found.failed_clusters.iter().map(|(name, error)| (name.to_string(), error.cause())).collect(),
     }
 }
 
-pub fn status(broker: &Broker, status: broker::Status) -> wire::Status {
+pub fn status(status: broker::Status, jobs: Vec<JobReport>) -> wire::Status {
     let summary = &status.summary;
     let total = |state| summary.clusters.values().map(|cluster| cluster.tokens(state)).sum();
-    let replica = |replica: &store::Replica| wire::ReplicaStatus {
+    let replica = |replica: &broker::Replica| wire::ReplicaStatus {
         id: replica.id,
         host: replica.host.clone(),
         version: replica.version.clone(),
         started_at: replica.started_at,
     };
-    let pass = |pass: broker::PassReport| wire::LoopStatus {
+    let job = |pass: JobReport| wire::LoopStatus {
         name: pass.name.to_owned(),
         cluster: pass.cluster,
         last_pass_at: pass.at,
@@ -145,8 +137,8 @@ pub fn status(broker: &Broker, status: broker::Status) -> wire::Status {
         error: pass.outcome.err(),
     };
     wire::Status {
-        deployment: broker.deployment,
-        version: broker.replica.version.clone(),
+        deployment: status.deployment,
+        version: status.version.clone(),
         tokens: TokenState::ALL.iter().map(|state| ((*state).into(), total(*state))).collect(),
         expiry_held: summary.expiry_held,
         backlog: wire::Backlog {
@@ -154,15 +146,15 @@ pub fn status(broker: &Broker, status: broker::Status) -> wire::Status {
             oldest_seconds: summary.clusters.values().map(|cluster| cluster.backlog_seconds).fold(0.0, f64::max),
         },
         replicas: summary.replicas.iter().map(replica).collect(),
-        clusters: clusters(broker, summary),
-        keys: keys(broker, summary),
-        loops: status.passes.into_iter().map(pass).collect(),
+        clusters: clusters(&status),
+        keys: keys(&status),
+        loops: jobs.into_iter().map(job).collect(),
     }
 }
 
-fn clusters(broker: &Broker, summary: &store::Summary) -> Vec<wire::ClusterStatus> {
-    let status = |(name, on_record): (&crate::model::Name, &store::ClusterSummary)| {
-        let configured = broker.clusters.get(name);
+fn clusters(broker::Status { summary, clusters, .. }: &broker::Status) -> Vec<wire::ClusterStatus> {
+    let status = |(name, on_record): (&model::ClusterName, &broker::ClusterSummary)| {
+        let configured = clusters.get(name).ok();
         let (health, error) = match configured.map(|cluster| cluster.health()).as_deref() {
             Some(Health::Up) => ("up", None),
             Some(Health::Down(cause)) => ("down", Some(cause.clone())),
@@ -188,8 +180,7 @@ fn clusters(broker: &Broker, summary: &store::Summary) -> Vec<wire::ClusterStatu
     summary.clusters.iter().filter_map(status).collect()
 }
 
-fn keys(broker: &Broker, summary: &store::Summary) -> Vec<wire::KeyStatus> {
-    let keyring = broker.keys.get();
+fn keys(broker::Status { summary, keys: keyring, .. }: &broker::Status) -> Vec<wire::KeyStatus> {
     let mut live: std::collections::BTreeMap<KeyId, u64> = keyring.keys().map(|key| (key.id(), 0)).collect();
     live.extend(&summary.live_tokens_by_key);
     let status = |(id, live_tokens): (KeyId, u64)| wire::KeyStatus {

@@ -1,85 +1,93 @@
-//! Consul's own login and logout routes, so that the unmodified `consul login` gets a tracked token.
+//! Consul's own login and logout routes, so that the unmodified `consul login` gets a token that is on record.
+//!
+//! Each such login is an allocation of its own, with one task and no lease.
 
 use std::{sync::Arc, time::Duration};
 
 use tokio::sync::oneshot;
+use tracing::Instrument;
 
-use super::{Broker, Error, Order, Result};
+use super::{Broker, Issued, issue::Delivery};
 use crate::{
-    model::{Digest, Login, Name, Scope, Secret, Task, TokenState, default_cluster, random_hex},
-    server::store::{Cause, Ending, SYSTEM_ACTOR},
+    model::{
+        Actor, AllocationId, AuthMethodName, ClusterName, IssueRequest, Login, Route, Scope, Secret, Task, TaskName,
+        TokenSource, TokenState, default_cluster, random_hex,
+    },
+    server::{
+        auth::{Credentials, policy::MayRelease},
+        error::{Error, Result},
+        store::{Cause, Ending},
+        timing,
+    },
 };
 
-/// `consul logout` is expected to have taken effect when it returns, so it waits this long for the deletion.
-const LOGOUT_PATIENCE: Duration = Duration::from_secs(3);
+const LOGOUT_POLL_INTERVAL: Duration = Duration::from_millis(25);
 
 #[derive(Debug)]
 pub struct ConsulLogin {
-    pub cluster: Option<Name>,
+    pub cluster: Option<ClusterName>,
     pub scope: Scope,
     pub login: Login,
 }
 
-/// Not the token's plain digest, so that the token can never pass for a lease key.
-pub(super) fn logout_digest(token: &Secret) -> Digest {
-    Digest::of(["sibroker logout v1", token.expose()])
-}
-
 impl Broker {
-    /// Each login is an allocation of its own, with no lease. Returns Consul's answer.
-    pub async fn consul_login(self: &Arc<Self>, request: ConsulLogin) -> Result<Secret> {
-        let ConsulLogin { cluster, scope, login } = request;
-        let cluster = cluster.unwrap_or_else(|| self.cluster_listing(&login.auth_method));
-        let node_label = login.meta.get("node_id").and_then(|node| node.parse().ok());
-        let order = Order {
-            id: Name::known(format!("login.{}", random_hex::<16>())),
-            node: None,
+    /// Returns Consul's answer as it came.
+    pub async fn consul_login(self: &Arc<Self>, ConsulLogin { cluster, scope, login }: ConsulLogin) -> Result<Secret> {
+        let cluster = cluster.unwrap_or_else(|| self.cluster_for(&login.auth_method));
+        let request = IssueRequest {
+            id: AllocationId::known(format!("login.{}", random_hex::<16>())),
+            route: Route::ConsulLogin { node_label: login.meta.get("node_id").and_then(|node| node.parse().ok()) },
             lease: None,
-            tasks: vec![Task { name: Name::known("login"), kind: None, cluster, scope, login: Some(login) }],
-            credential: None,
-            // Nobody is told it. It lets a second round of this request in, and no other.
-            lease_key: Some(Secret::new(random_hex::<32>())),
-            login_route: Some(node_label),
+            tasks: vec![Task {
+                name: TaskName::known("login"),
+                cluster,
+                scope,
+                source: TokenSource::Login(login, None),
+            }],
         };
-        let (broker, (reply, answer)) = (self.clone(), oneshot::channel());
-        self.detached.spawn(async move {
-            // With no lease and no retry, a token whose caller has gone would stay for ever.
-            if let Err(Ok(unheard)) = reply.send(broker.issue(order).await) {
-                let ending = Ending { target: unheard.allocation.target(), cause: Cause::Released, actor: SYSTEM_ACTOR.into() };
-                if let Err(cause) = broker.store.allocation_end(ending).await {
-                    tracing::warn!(allocation = %unheard.allocation.id, %cause, "could not end a login that nobody received");
-                }
-                broker.wake_revokers();
+        // Nobody is told this lease key. It lets a later attempt of this request take the allocation up, and no other.
+        let credentials = Credentials { token: None, lease_key: Some(Secret::new(random_hex::<32>())) };
+
+        let (broker, (reply, issued)) = (self.clone(), oneshot::channel());
+        let work = async move {
+            if let Err(Ok(undelivered)) = reply.send(broker.issue(request, credentials).await) {
+                broker.end_undelivered(undelivered).await;
             }
-        });
-        let overtaken = || Error::Unavailable("the login was overtaken; try again".into());
-        answer.await.map_err(|_| overtaken())??.login_answer.ok_or_else(overtaken)
+        };
+        self.detached.spawn(work.in_current_span());
+        match issued.await.map_err(Error::internal)??.deliveries.pop() {
+            Some(Delivery::Login { answer, .. }) => Ok(answer),
+            _ => Err(Error::Unavailable("the login was overtaken; try again".into())),
+        }
     }
 
-    /// Ends the allocation of a token from the login route, and no other kind. It needs no Consul.
-    pub async fn consul_logout(&self, token: &Secret) -> Result<()> {
-        let unknown = || Error::Denied("only a token that this broker's login route made can log out here".into());
-        let target = self.store.allocation_find_by_logout(logout_digest(token)).await?.ok_or_else(unknown)?;
-        let id = target.id.clone();
-        self.store.allocation_end(Ending { target, cause: Cause::Released, actor: "logout".into() }).await?;
-        self.wake_revokers();
-
+    /// The ending is durable when this returns. It also waits a little for the token to leave Consul.
+    pub async fn consul_logout(&self, proof: MayRelease) -> Result<()> {
+        self.end(&proof).await?;
         let deleted = async {
-            while let Ok(Some(allocation)) = self.store.allocation_get(&id).await
+            while let Ok(allocation) = self.read_again(proof.allocation()).await
                 && allocation.tokens.iter().any(|token| token.state != TokenState::Revoked)
             {
-                tokio::time::sleep(Duration::from_millis(25)).await;
+                tokio::time::sleep(LOGOUT_POLL_INTERVAL).await;
             }
         };
-        // The ending is durable either way.
-        tokio::time::timeout(LOGOUT_PATIENCE, deleted).await.unwrap_or(());
+        tokio::time::timeout(timing::LOGOUT_PATIENCE, deleted).await.unwrap_or(());
         Ok(())
     }
 
-    /// Consul's client cannot name a cluster, so an auth method that only one cluster lists picks that one.
-    fn cluster_listing(&self, auth_method: &Name) -> Name {
+    /// The caller has hung up. It has no lease and cannot repeat its request, so its token would stay for ever.
+    async fn end_undelivered(&self, Issued { allocation, .. }: Issued) {
+        let ending = Ending { allocation: allocation.reference(), cause: Cause::Released, actor: Actor::Broker };
+        if let Err(cause) = self.store.endings.end(ending).await {
+            tracing::warn!(allocation = %allocation.id, %cause, "could not end a login that nobody received");
+        }
+        self.wake_deleters();
+    }
+
+    /// Consul's client cannot name a cluster, so an auth method that only one cluster lists picks that cluster.
+    fn cluster_for(&self, auth_method: &AuthMethodName) -> ClusterName {
         let listing: Vec<_> =
-            self.clusters.values().filter(|cluster| cluster.auth_methods.contains(auth_method)).collect();
-        if let [only] = listing[..] { only.name.clone() } else { default_cluster() }
+            self.settings.clusters.iter().filter(|(_, cluster)| cluster.auth_methods.contains(auth_method)).collect();
+        if let [(only, _)] = listing[..] { only.clone() } else { default_cluster() }
     }
 }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Settings, source::Values};
+use super::value::Values;
 use crate::{
     consul::Endpoint,
-    model::{DEFAULT_CLUSTER, Name, default_cluster},
+    model::{AuthMethodName, ClusterName, DEFAULT_CLUSTER, default_cluster},
     tls::ClientTls,
 };
 
@@ -31,31 +31,40 @@ const KEYS: &[&str] = &[
 #[derive(Debug, Clone)]
 pub struct ClusterSettings {
     pub endpoint: Endpoint,
-    pub auth_methods: Vec<Name>,
+    pub auth_methods: Vec<AuthMethodName>,
     pub rate_limit: u32,
     pub check_rate_limit: u32,
     pub login_rate_limit: u32,
 }
 
-pub(super) fn resolve(settings: &Settings, values: &mut Values) -> Result<BTreeMap<Name, ClusterSettings>> {
+/// The top-level settings that a cluster has unless its own table says otherwise.
+pub(super) struct Inherited<'a> {
+    /// Only the default cluster inherits these.
+    pub auth_methods: &'a [AuthMethodName],
+    pub rate_limit: u32,
+    pub check_rate_limit: u32,
+    pub login_rate_limit: u32,
+}
+
+pub(super) fn resolve(inherited: &Inherited, values: &mut Values) -> Result<BTreeMap<ClusterName, ClusterSettings>> {
     let mut tables = BTreeMap::from([(default_cluster(), Values::default())]);
     if let Some((clusters, file)) = values.clusters.take() {
         let toml::Value::Table(clusters) = clusters else { bail!("{file}: clusters must be [clusters.<name>] tables") };
         for (name, table) in clusters {
-            let name: Name = name.parse().with_context(|| format!("{file}: a cluster's name"))?;
+            let name: ClusterName = name.parse().with_context(|| format!("{file}: a cluster's name"))?;
             let toml::Value::Table(table) = table else { bail!("{file}: clusters.{name} must be a table") };
             let values = Values::from_table(table, &format!("[clusters.{name}] in {file}"), KEYS)?;
             tables.insert(name, values);
         }
     }
     let resolved = tables.into_iter().map(|(name, table)| {
-        let cluster = cluster(settings, &table, name.as_str() == DEFAULT_CLUSTER);
+        let cluster = cluster(inherited, &table, name.as_str() == DEFAULT_CLUSTER);
         cluster.with_context(|| format!("cluster {name}")).map(|cluster| (name, cluster))
     });
     resolved.collect()
 }
 
-fn cluster(settings: &Settings, table: &Values, is_default: bool) -> Result<ClusterSettings> {
+fn cluster(inherited: &Inherited, table: &Values, is_default: bool) -> Result<ClusterSettings> {
     let address: Option<String> = table.get("address", "")?;
     ensure!(is_default || address.is_some(), "address is required");
     // A table with an address takes nothing from the variables: their token is for the Consul that they name.
@@ -83,12 +92,12 @@ fn cluster(settings: &Settings, table: &Values, is_default: bool) -> Result<Clus
     // Whoever names TLS files beside `host:port` does not mean to send the token in the clear.
     endpoint.ssl |= has_bare_address && (!endpoint.tls.paths().is_empty() || endpoint.tls.server_name.is_some());
     endpoint.base_url()?;
-    let inherited_methods = if is_default { settings.auth_methods.clone() } else { Vec::new() };
+    let inherited_methods = if is_default { inherited.auth_methods.to_vec() } else { Vec::new() };
     Ok(ClusterSettings {
         endpoint,
         auth_methods: table.get::<Option<_>>("auth_methods", "")?.unwrap_or(inherited_methods),
-        rate_limit: table.get::<Option<_>>("rate_limit", "")?.unwrap_or(settings.rate_limit),
-        check_rate_limit: table.get::<Option<_>>("check_rate_limit", "")?.unwrap_or(settings.check_rate_limit),
-        login_rate_limit: table.get::<Option<_>>("login_rate_limit", "")?.unwrap_or(settings.login_rate_limit),
+        rate_limit: table.get::<Option<_>>("rate_limit", "")?.unwrap_or(inherited.rate_limit),
+        check_rate_limit: table.get::<Option<_>>("check_rate_limit", "")?.unwrap_or(inherited.check_rate_limit),
+        login_rate_limit: table.get::<Option<_>>("login_rate_limit", "")?.unwrap_or(inherited.login_rate_limit),
     })
 }

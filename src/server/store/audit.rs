@@ -1,66 +1,58 @@
-//! Who did what to which token or grant. Each event is written by the statement that makes the change.
+//! The table `audit`: who did what to which token or grant. Each event is written by the statement that makes the
+//! change, so this module only reads and purges.
 
-use sqlx::{FromRow, Postgres, QueryBuilder};
+use std::time::Duration;
+
+use sqlx::{query_file, query_file_as};
 use time::OffsetDateTime;
 use uuid::Uuid;
 
-use super::{Result, Store, connection::decode};
-use crate::model::{Name, ServiceName};
+use super::{
+    BATCH_SIZE, Database, Result,
+    columns::{interval, text},
+};
+use crate::model::{AllocationId, GrantName, NodeName, ServiceName};
 
-/// The actor of background work.
-pub const SYSTEM_ACTOR: &str = "sibroker";
-
-/// A `WITH` clause that writes an event for each token that the clause named `changed` returns.
-macro_rules! audit_changed_tokens {
-    ($action:literal, $actor:literal) => {
-        concat!(
-            "audited AS (
-                INSERT INTO audit (action, actor, allocation_id, accessor_id, service, node, grant_name) SELECT ",
-            $action,
-            ", ",
-            $actor,
-            ", allocation_id, CASE WHEN auth_method IS NULL THEN id ELSE login_accessor END, service, node, grant_name
-                FROM changed)"
-        )
-    };
-}
-pub(super) use audit_changed_tokens;
-
-#[derive(Debug, FromRow)]
+#[derive(Debug)]
 pub struct AuditEvent {
     pub id: i64,
     pub at: OffsetDateTime,
     pub action: String,
     pub actor: String,
-    pub allocation_id: Option<Name>,
+    pub allocation: Option<AllocationId>,
     pub accessor_id: Option<Uuid>,
     pub service: Option<ServiceName>,
-    pub node: Option<Name>,
-    pub grant_name: Option<Name>,
+    pub node: Option<NodeName>,
+    pub grant: Option<GrantName>,
     pub detail: Option<String>,
 }
 
 #[derive(Debug)]
 pub struct AuditFilter {
-    pub allocation: Option<Name>,
-    pub grant: Option<Name>,
+    /// Only what happened to this allocation's tokens.
+    pub allocation: Option<AllocationId>,
+    /// Only the changes to grants of this name.
+    pub grant: Option<GrantName>,
     pub newest_first: bool,
 }
 
-impl Store {
-    pub async fn audit_list(&self, filter: &AuditFilter, after: Option<i64>, limit: usize) -> Result<Vec<AuditEvent>> {
-        let (past, order) = if filter.newest_first { (" AND id < ", "DESC") } else { (" AND id > ", "ASC") };
-        let mut sql = QueryBuilder::<Postgres>::new("SELECT * FROM audit WHERE true");
-        if let Some(allocation) = &filter.allocation {
-            sql.push(" AND allocation_id = ").push_bind(allocation);
-        }
-        if let Some(grant) = &filter.grant {
-            sql.push(" AND allocation_id IS NULL AND grant_name = ").push_bind(grant);
-        }
-        if let Some(after) = after {
-            sql.push(past).push_bind(after);
-        }
-        sql.push(format_args!(" ORDER BY id {order} LIMIT {limit}"));
-        decode(&self.db.search(sql.build()).await?)
+pub struct Audit(pub(super) Database);
+
+impl Audit {
+    pub async fn list(&self, filter: &AuditFilter, after: Option<i64>, limit: usize) -> Result<Vec<AuditEvent>> {
+        let list = query_file_as!(
+            AuditEvent,
+            "src/server/store/sql/audit_list.sql",
+            text(&filter.allocation),
+            text(&filter.grant),
+            filter.newest_first,
+            after,
+            limit as i64,
+        );
+        self.0.search(list).await
+    }
+
+    pub async fn purge(&self, retention: Duration) -> Result<usize> {
+        self.0.run(query_file!("src/server/store/sql/audit_purge.sql", interval(retention), BATCH_SIZE as i64)).await
     }
 }

@@ -1,61 +1,69 @@
-//! Requests in flight share their statements, and so their commits. There is no timer: a batch is whatever arrived
-//! while the one before it ran, so a lone request waits for nothing.
+//! Requests in flight share their statements, and so their commits.
+//!
+//! A *batch* is whatever arrived while the one before it ran. There is no timer, so a lone request waits for nothing.
+//! That, and retrying a failed batch item by item, is why this is not a crate's batcher.
 
-use std::{iter, sync::Arc, time::Duration};
+use std::{iter, sync::Arc};
 
 use futures::{StreamExt, stream};
 use tokio::sync::{Mutex, mpsc, oneshot};
 
-use super::{Database, Error, Result};
+use super::{Error, Result};
+use crate::server::timing;
 
 const MAX_BATCH: usize = 256;
 const MAX_WAITING: usize = 8192;
-const MAX_WAIT: Duration = Duration::from_secs(12);
 /// How many of a failed batch's items are retried at once.
 const RETRY_PARALLELISM: usize = 4;
 
 type Reply<O> = oneshot::Sender<Result<O>>;
 
-/// Batchers that share a turn run one batch at a time between them. Their batches are then larger, and most of a small
-/// batch's cost is the statement's own.
+/// Batchers that share this lock run one batch at a time between them. Their batches are then larger, which pays, as
+/// most of a small batch's cost is the statement's own.
 #[derive(Clone, Default)]
-pub struct Turn(Arc<Mutex<()>>);
+pub struct BatchLock(Arc<Mutex<()>>);
 
 pub struct Batcher<I, O>(mpsc::Sender<(I, Reply<O>)>);
 
 impl<I: Clone + Send + Sync + 'static, O: Send + 'static> Batcher<I, O> {
-    /// `run` returns one output for each input, in order.
-    pub fn start<F>(db: &Database, run: impl Fn(Database, Arc<[I]>) -> F + Send + Sync + 'static) -> Self
+    /// `run` gets `context` and a batch, and returns one output for each input, in order.
+    pub fn start<C, F>(context: &C, run: impl Fn(C, Arc<[I]>) -> F + Send + Sync + 'static) -> Self
     where
+        C: Clone + Send + Sync + 'static,
         F: Future<Output = Result<Vec<O>>> + Send,
     {
-        Self::start_in(Turn::default(), db, run)
+        Self::start_under(BatchLock::default(), context, run)
     }
 
-    pub fn start_in<F>(turn: Turn, db: &Database, run: impl Fn(Database, Arc<[I]>) -> F + Send + Sync + 'static) -> Self
+    pub fn start_under<C, F>(
+        lock: BatchLock,
+        context: &C,
+        run: impl Fn(C, Arc<[I]>) -> F + Send + Sync + 'static,
+    ) -> Self
     where
+        C: Clone + Send + Sync + 'static,
         F: Future<Output = Result<Vec<O>>> + Send,
     {
         let (sender, mut receiver) = mpsc::channel::<(I, Reply<O>)>(MAX_WAITING);
-        let db = db.clone();
+        let context = context.clone();
         tokio::spawn(async move {
             while let Some(first) = receiver.recv().await {
                 // Lets the requests that are ready to run join in.
                 tokio::task::yield_now().await;
-                let our_turn = turn.0.lock().await;
+                let locked = lock.0.lock().await;
                 let waiting = iter::once(first).chain(iter::from_fn(|| receiver.try_recv().ok())).take(MAX_BATCH);
                 let (inputs, replies): (Vec<_>, Vec<_>) = waiting.filter(|(_, reply)| !reply.is_closed()).unzip();
                 let inputs: Arc<[I]> = inputs.into();
                 if inputs.is_empty() {
                     continue;
                 }
-                let outputs = run(db.clone(), inputs.clone()).await;
-                drop(our_turn);
+                let outputs = run(context.clone(), inputs.clone()).await;
+                drop(locked);
                 match outputs {
-                    // One request's failure must not fail its neighbours.
+                    // One request's failure must not fail the others in its batch.
                     Err(error) if inputs.len() > 1 && error.may_be_one_rows_fault() => {
                         let retry = |(index, reply): (usize, Reply<O>)| {
-                            let outputs = run(db.clone(), inputs[index..=index].into());
+                            let outputs = run(context.clone(), inputs[index..=index].into());
                             async { answer(vec![reply], outputs.await) }
                         };
                         let awaited = replies.into_iter().enumerate().filter(|(_, reply)| !reply.is_closed());
@@ -71,7 +79,8 @@ impl<I: Clone + Send + Sync + 'static, O: Send + 'static> Batcher<I, O> {
     pub async fn submit(&self, input: I) -> Result<O> {
         let (reply, output) = oneshot::channel();
         self.0.try_send((input, reply)).map_err(|_| Error::Busy)?;
-        tokio::time::timeout(MAX_WAIT, output).await.ok().and_then(|sent| sent.ok()).unwrap_or(Err(Error::Timeout))
+        let sent = tokio::time::timeout(timing::BATCH_WAIT, output).await;
+        sent.ok().and_then(|sent| sent.ok()).unwrap_or(Err(Error::Timeout))
     }
 }
 

@@ -1,90 +1,37 @@
-//! All the SQL. Time is the database's, and every change of state is a compare-and-set.
+//! The record in Postgres: a module for each table, and in `sql/` a file for each statement.
 //!
-//! Statements are planned once for each connection, perhaps while the tables are still empty. So they are written to
-//! leave the planner no bad choice: rows are found by `id = ANY(...)`, never by a join, and a guard on such rows is
-//! spelled `(...) IS TRUE`, which no index can serve.
+//! Nothing here decides anything. Time is the database's, and every change of state names the state that it expects,
+//! so that it does nothing if another replica got there first.
+//!
+//! Most statements are planned once for each connection, perhaps while the tables are still empty. They are written to
+//! leave the planner no bad choice. Rows are found by `id = ANY(...)` and never by a join. A further condition on such
+//! rows is spelt `(...) IS TRUE`, so that the planner cannot use an index for it in place of the primary key.
 
-mod allocation;
+mod allocations;
 mod audit;
 mod batch;
-mod connection;
-mod ending;
-mod grant;
-mod issuance;
-mod lease;
-mod listing;
+mod columns;
+mod database;
+mod deployment;
+mod error;
+mod grants;
 mod pool;
-mod purge;
-mod queue;
-mod reconciliation;
-mod replica;
+mod reconciliations;
+mod replicas;
+mod schema;
 mod summary;
-mod token;
-mod types;
+mod tables;
+mod token_counts;
+mod tokens;
 
-use std::sync::Arc;
-
-pub use allocation::{Allocation, Creator};
-pub use audit::{AuditEvent, AuditFilter, SYSTEM_ACTOR};
-pub use connection::{Database, Error};
-pub use ending::{Abandonment, Cause, Ended, Ending, Target};
-pub use grant::{Grant, GrantTerms, ServiceGrants};
-pub use issuance::{Activation, BoundLogin, Recorded};
-pub use listing::{Filter, TokenCursor};
-pub use queue::Failure;
-pub use replica::Replica;
+pub use allocations::{Abandonment, Activation, Cause, Ended, Ending, LeaseFilter, OwnerChange, Replacement};
+pub use audit::{AuditEvent, AuditFilter};
+pub use batch::Batcher;
+pub use database::{BATCH_SIZE, Database};
+pub use deployment::DeploymentState;
+pub use error::{Error, Result};
+pub use replicas::Replica;
+pub use schema::ServerFacts;
 pub use summary::{ClusterSummary, Summary};
-pub use token::Token;
-
-use self::batch::{Batcher, Turn};
-use crate::model::{Name, ServiceName};
-
-pub type Result<T> = std::result::Result<T, Error>;
-
-/// The most rows that one background statement changes.
-pub const BATCH_SIZE: usize = 1000;
-
-/// The database, with the statements that requests in flight share.
-pub struct Store {
-    db: Database,
-    allocation_reads: Batcher<Name, Option<Allocation>>,
-    grant_reads: Batcher<ServiceName, ServiceGrants>,
-    records: Batcher<issuance::Recording, Recorded>,
-    activations: Batcher<Activation, Option<issuance::Activated>>,
-    renewals: Batcher<Target, Option<lease::Renewed>>,
-    endings: Batcher<Ending, ()>,
-    pings: Batcher<(), ()>,
-    summaries: Batcher<(), Arc<Summary>>,
-}
-
-impl Store {
-    /// `quota` is the most live tokens for one owner; 0 is no limit.
-    pub fn new(db: Database, quota: u32) -> Self {
-        let issuing = Turn::default();
-        Self {
-            allocation_reads: Batcher::start(&db, allocation::read_batch),
-            grant_reads: Batcher::start(&db, grant::read_batch),
-            records: Batcher::start_in(issuing.clone(), &db, move |db, batch| issuance::record_batch(db, batch, quota)),
-            activations: Batcher::start_in(issuing, &db, issuance::activate_batch),
-            renewals: Batcher::start(&db, lease::renew_batch),
-            endings: Batcher::start(&db, ending::end_batch),
-            pings: Batcher::start(&db, summary::ping_batch),
-            summaries: Batcher::start(&db, summary::summary_batch),
-            db,
-        }
-    }
-}
-
-/// One field of every row, as an array for `unnest` or `ANY`.
-fn column<'a, R: 'a, T>(rows: impl IntoIterator<Item = &'a R>, field: impl Fn(&'a R) -> T) -> Vec<T> {
-    rows.into_iter().map(field).collect()
-}
-
-fn millis(duration: std::time::Duration) -> i64 {
-    duration.as_millis().try_into().unwrap_or(i64::MAX)
-}
-
-/// A count from Postgres, which has no unsigned integers.
-fn count(n: i64) -> u64 {
-    n.try_into().unwrap_or(0)
-}
+pub use tables::Store;
+pub use tokens::{FailedDeletion, LoginResult, TokenCursor, TokenFilter};

@@ -1,28 +1,21 @@
-//! The pool of connections. sqlx's own pings each connection that comes back, which doubles our round trips, and hands
-//! them out in turn, so that each of Postgres's processes is cold.
-
-use std::time::Duration;
+//! The pool of connections to Postgres.
+//!
+//! sqlx's own pool pings each connection that comes back, which doubles our round trips. It also hands the connections
+//! out in rotation, so that each of Postgres's processes is cold. This one does neither.
 
 use deadpool::managed::{self, Metrics, PoolError, QueueMode, RecycleError, RecycleResult};
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection, PgConnection, postgres::PgConnectOptions};
+use sqlx::{ConnectOptions, Connection, PgConnection, postgres::PgConnectOptions};
 use tokio::time::timeout;
 
 use super::{Error, Result};
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// A connection that has been idle this long must answer a ping within as long again.
-const TRUSTED_FOR: Duration = Duration::from_secs(1);
-/// A firewall may have forgotten it by then, and each ping into the void would cost a second.
-const MAX_IDLE: Duration = Duration::from_secs(60);
-/// So that a changed address is followed in the end.
-const MAX_AGE: Duration = Duration::from_secs(30 * 60);
+use crate::server::timing::{CONNECT_TIMEOUT, CONNECTION_MAX_AGE, CONNECTION_MAX_IDLE, CONNECTION_TRUSTED_FOR};
 
 #[derive(Clone)]
 pub struct Pool(managed::Pool<Connector>);
 
 impl Pool {
     /// Connects on first use. `setup` is run on each new connection.
-    pub fn new(options: PgConnectOptions, size: u32, setup: Option<String>) -> anyhow::Result<Self> {
+    pub fn new(options: PgConnectOptions, size: u32, setup: Option<&'static str>) -> anyhow::Result<Self> {
         let builder = managed::Pool::builder(Connector { options, setup });
         Ok(Self(builder.max_size(size as usize).queue_mode(QueueMode::Lifo).build()?))
     }
@@ -41,7 +34,8 @@ impl Pool {
     }
 }
 
-/// Unless it is given back, it closes its connection: that rolls back, and no half-read answer reaches the next user.
+/// A connection from the pool. If it is dropped and not given back, the connection is closed. That rolls back whatever
+/// it was doing, and no half-read answer reaches the next user.
 pub struct Loan(Option<managed::Object<Connector>>);
 
 impl Loan {
@@ -62,7 +56,7 @@ impl Drop for Loan {
 
 struct Connector {
     options: PgConnectOptions,
-    setup: Option<String>,
+    setup: Option<&'static str>,
 }
 
 impl managed::Manager for Connector {
@@ -72,18 +66,20 @@ impl managed::Manager for Connector {
     async fn create(&self) -> sqlx::Result<PgConnection> {
         // Boxed, or every request's future would have room for a TLS handshake.
         let mut connection = Box::pin(self.options.connect()).await?;
-        if let Some(setup) = self.setup.clone() {
-            sqlx::raw_sql(AssertSqlSafe(setup)).execute(&mut connection).await?;
+        if let Some(setup) = self.setup {
+            sqlx::raw_sql(setup).execute(&mut connection).await?;
         }
         Ok(connection)
     }
 
     async fn recycle(&self, connection: &mut PgConnection, metrics: &Metrics) -> RecycleResult<sqlx::Error> {
-        if metrics.age() > MAX_AGE || metrics.last_used() > MAX_IDLE {
+        if metrics.age() > CONNECTION_MAX_AGE || metrics.last_used() > CONNECTION_MAX_IDLE {
             return Err(RecycleError::message("too old"));
         }
-        if metrics.last_used() > TRUSTED_FOR {
-            timeout(TRUSTED_FOR, connection.ping()).await.map_err(|_| RecycleError::message("no answer"))??;
+        if metrics.last_used() > CONNECTION_TRUSTED_FOR {
+            timeout(CONNECTION_TRUSTED_FOR, connection.ping())
+                .await
+                .map_err(|_| RecycleError::message("no answer"))??;
         }
         Ok(())
     }

@@ -1,17 +1,23 @@
 //! The state of the whole deployment, for status and metrics. Its cost does not grow with the number of tokens.
+//!
+//! The routes that ask for it need no token. So it is read in batches: however many ask, they take one connection.
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use sqlx::query_file;
 use time::OffsetDateTime;
 
-use super::{Database, Replica, Result, Store, count, replica::replica_is_live};
-use crate::model::{KeyId, Name, TokenState};
+use super::{
+    Batcher, Database, Replica, Result, columns::count, deployment::Deployment, replicas::Replicas,
+    token_counts::TokenCounts,
+};
+use crate::model::{ClusterName, KeyId, TokenState};
 
 #[derive(Debug)]
 pub struct Summary {
     pub now: OffsetDateTime,
     pub expiry_held: bool,
-    pub clusters: BTreeMap<Name, ClusterSummary>,
+    pub clusters: BTreeMap<ClusterName, ClusterSummary>,
     pub live_tokens_by_key: BTreeMap<KeyId, u64>,
     pub replicas: Vec<Replica>,
 }
@@ -19,14 +25,14 @@ pub struct Summary {
 #[derive(Debug, Clone, Default)]
 pub struct ClusterSummary {
     tokens: BTreeMap<TokenState, u64>,
-    /// How long the oldest revocation has waited, or 0.
+    /// How long the oldest queued token has waited, or 0.
     pub backlog_seconds: f64,
     pub orphans: u64,
     pub reconciled_at: Option<OffsetDateTime>,
 }
 
 impl ClusterSummary {
-    /// Nothing but revoked tokens, if any.
+    /// Whether it has nothing but revoked tokens, if any.
     pub fn is_empty(&self) -> bool {
         self.tokens.keys().all(|state| *state == TokenState::Revoked)
     }
@@ -36,56 +42,48 @@ impl ClusterSummary {
     }
 }
 
-impl Store {
+pub struct Summaries {
+    pings: Batcher<(), ()>,
+    reads: Batcher<(), Arc<Summary>>,
+}
+
+impl Summaries {
+    pub fn new(db: &Database) -> Self {
+        Self { pings: Batcher::start(db, ping_batch), reads: Batcher::start(db, read_batch) }
+    }
+
+    /// Shows that the database answers.
     pub async fn ping(&self) -> Result<()> {
         self.pings.submit(()).await
     }
 
-    pub async fn summary(&self) -> Result<Arc<Summary>> {
-        self.summaries.submit(()).await
+    pub async fn read(&self) -> Result<Arc<Summary>> {
+        self.reads.submit(()).await
     }
 }
 
-// Both serve routes that need no token, so however many ask at once, they take one connection.
-
-pub(super) async fn ping_batch(db: Database, waiting: Arc<[()]>) -> Result<Vec<()>> {
-    db.rows(sqlx::query("SELECT FROM deployment")).await.map(|_| waiting.to_vec())
+async fn ping_batch(db: Database, waiting: Arc<[()]>) -> Result<Vec<()>> {
+    Deployment(db).read().await.map(|_| waiting.to_vec())
 }
 
-pub(super) async fn summary_batch(db: Database, waiting: Arc<[()]>) -> Result<Vec<Arc<Summary>>> {
-    let (now, expiry_held) = db.one(sqlx::query("SELECT now(), expiry_held FROM deployment")).await?;
-    let mut clusters = BTreeMap::<Name, ClusterSummary>::new();
+async fn read_batch(db: Database, waiting: Arc<[()]>) -> Result<Vec<Arc<Summary>>> {
+    let deployment = Deployment(db.clone()).read().await?;
+    let mut clusters = BTreeMap::<ClusterName, ClusterSummary>::new();
     let mut live_tokens_by_key = BTreeMap::new();
-
-    let query = sqlx::query(
-        "SELECT cluster, state, key_id, sum(n)::bigint FROM token_counts GROUP BY 1, 2, 3 HAVING sum(n) > 0",
-    );
-    for (cluster, state, key, n) in db.all::<(Name, TokenState, Option<KeyId>, i64)>(query).await? {
-        *clusters.entry(cluster).or_default().tokens.entry(state).or_default() += count(n);
-        if let Some(key) = key.filter(|_| state.is_live()) {
-            *live_tokens_by_key.entry(key).or_default() += count(n);
+    for row in TokenCounts(db.clone()).by_state().await? {
+        *clusters.entry(row.cluster).or_default().tokens.entry(row.state).or_default() += count(row.count);
+        if let Some(key) = row.key_id.filter(|_| row.state.is_live()) {
+            *live_tokens_by_key.entry(key).or_default() += count(row.count);
         }
     }
-
-    let query = sqlx::query(
-        "SELECT cluster, orphans, finished_at,
-            (SELECT extract(epoch FROM clock_timestamp() - queued_at)::float8 FROM tokens
-             WHERE cluster = r.cluster AND queued_at IS NOT NULL ORDER BY queued_at LIMIT 1)
-         FROM reconciliations r",
-    );
-    for (name, orphans, reconciled_at, waited) in db.all::<(Name, i64, _, Option<f64>)>(query).await? {
-        let cluster = clusters.entry(name).or_default();
-        cluster.orphans = count(orphans);
-        cluster.reconciled_at = reconciled_at;
-        cluster.backlog_seconds = waited.unwrap_or(0.0);
+    for row in db.run(query_file!("src/server/store/sql/summary_clusters.sql")).await? {
+        let cluster = clusters.entry(row.cluster).or_default();
+        cluster.orphans = count(row.orphans);
+        cluster.reconciled_at = row.finished_at;
+        cluster.backlog_seconds = row.backlog_seconds.unwrap_or(0.0);
     }
-
-    let query = concat!(
-        "SELECT id, host, version, started_at FROM replicas WHERE ",
-        replica_is_live!(),
-        " ORDER BY started_at"
-    );
-    let replicas = db.all(sqlx::query(query)).await?;
+    let replicas = Replicas(db).list_live().await?;
+    let (now, expiry_held) = (deployment.now, deployment.expiry_held);
     let summary = Arc::new(Summary { now, expiry_held, clusters, live_tokens_by_key, replicas });
     Ok(vec![summary; waiting.len()])
 }

@@ -1,0 +1,87 @@
+//! Who is behind a request or a change.
+//!
+//! - A *principal* is a Consul token that a caller presented, named by its accessor.
+//! - An *owner* is whom an allocation is counted for, in quotas and when leases expire.
+//! - An *actor* is whom the audit trail names for a change.
+//!
+//! The text form of each is stored, and shown by the API.
+
+use std::fmt;
+
+use uuid::Uuid;
+
+use super::{AuthMethodName, ClusterName, NodeName};
+
+/// Whoever can make a token can choose its accessor, so an accessor means nothing without its cluster.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Principal {
+    pub cluster: ClusterName,
+    pub accessor: Uuid,
+}
+
+impl fmt::Display for Principal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "token:{}:{}", self.cluster, self.accessor)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Owner(String);
+
+impl Owner {
+    pub fn node(node: &NodeName) -> Self {
+        Self(format!("node:{node}"))
+    }
+
+    pub fn token(principal: &Principal) -> Self {
+        Self(principal.to_string())
+    }
+
+    /// `identity` is what Consul bound the JWT to: a service, or `role:<name>`.
+    pub fn login(cluster: &ClusterName, method: &AuthMethodName, identity: &str) -> Self {
+        Self(format!("login:{cluster}:{method}:{identity}"))
+    }
+
+    /// The owner of an allocation of logins, until Consul has said who logged in. Nothing is counted for it.
+    pub fn awaiting_login() -> Self {
+        Self("login".into())
+    }
+
+    pub fn from_stored(text: &str) -> Self {
+        Self(text.to_owned())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Actor {
+    Token(Principal),
+    /// A workload that brought only JWTs.
+    Workload(Owner),
+    LeaseKey,
+    /// A token that logged itself out.
+    Logout,
+    /// The broker's background work.
+    Broker,
+}
+
+impl fmt::Display for Actor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Token(principal) => principal.fmt(f),
+            Self::Workload(owner) => owner.fmt(f),
+            Self::LeaseKey => f.write_str("lease-key"),
+            Self::Logout => f.write_str("logout"),
+            Self::Broker => f.write_str("sibroker"),
+        }
+    }
+}

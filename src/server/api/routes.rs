@@ -1,0 +1,35 @@
+//! The list of routes. Each is registered together with its entry in the OpenAPI document.
+
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use super::{App, admin, allocations, consul_login, grants, probes};
+
+pub fn v1_routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(allocations::put, allocations::get))
+        .routes(routes!(admin::list_allocations))
+        .routes(routes!(admin::list_tokens))
+        .routes(routes!(grants::check_policy))
+        .routes(routes!(grants::put, grants::get, grants::delete))
+        .routes(routes!(admin::list_grants))
+        .routes(routes!(admin::revoke))
+        .routes(routes!(admin::reconcile))
+        .routes(routes!(admin::list_audit))
+        .routes(routes!(admin::status))
+        .routes(routes!(consul_login::login))
+        .routes(routes!(consul_login::logout))
+}
+
+/// These are served however many requests are in flight. PUTs that wait for a hanging Consul must not keep leases from
+/// being renewed.
+pub fn lease_routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(allocations::renew)).routes(routes!(allocations::release))
+}
+
+pub fn health_routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(probes::healthz)).routes(routes!(probes::readyz))
+}
+
+pub fn metrics_route() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(probes::metrics))
+}

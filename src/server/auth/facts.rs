@@ -1,0 +1,155 @@
+//! What the policy knows when it decides.
+//!
+//! Facts cost calls to Consul or Postgres, and a caller's token must not be shown to a cluster without need. So they
+//! are fetched only on demand. A getter here returns a [`Question`] while its fact is unknown; the rule passes that
+//! on with `?`, and is run again once the answer is in.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use crate::{
+    consul::Right,
+    model::{
+        Allocation, AllocationId, AuthMethodName, ClusterName, Digest, Grant, GrantName, Principal, Secret,
+        ServiceGrants, ServiceName,
+    },
+    server::error::Error,
+};
+
+/// The secrets that came with a request. Nothing has been checked yet.
+#[derive(Debug, Default)]
+pub struct Credentials {
+    pub token: Option<Secret>,
+    pub lease_key: Option<Secret>,
+}
+
+/// The settings that the policy depends on.
+#[derive(Debug)]
+pub struct PolicySettings {
+    pub strict_policy: bool,
+    pub allow_shared_node_tokens: bool,
+    pub pending_timeout: Duration,
+    /// Each configured cluster, with the auth methods that may be used there.
+    pub auth_methods: BTreeMap<ClusterName, Vec<AuthMethodName>>,
+}
+
+/// What one cluster says of the request's Consul token.
+#[derive(Debug, Clone)]
+pub enum Authentication {
+    Known(Arc<Caller>),
+    /// The cluster does not know it, or it stands for nobody in particular.
+    Unknown,
+    /// It is one of the tokens that this deployment issued.
+    IssuedByUs,
+    /// The cluster could not be asked.
+    Failed(Error),
+}
+
+#[derive(Debug)]
+pub struct Caller {
+    pub principal: Principal,
+    /// Those of the rights asked about that Consul gives it.
+    pub rights: Vec<Right>,
+}
+
+impl Caller {
+    pub fn has(&self, right: &Right) -> bool {
+        self.rights.contains(right)
+    }
+}
+
+/// Whether a fact may come from this replica's memory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Freshness {
+    Current,
+    MayBeCached,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct RightsQuestion {
+    pub cluster: ClusterName,
+    pub rights: Vec<Right>,
+    pub freshness: Freshness,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Question {
+    Rights(RightsQuestion),
+    Allocation(AllocationId),
+    AllocationByLogout(Digest),
+    Grant(GrantName),
+    ServiceGrants(ServiceName, Freshness),
+}
+
+#[derive(Debug)]
+pub enum Answer {
+    Authentication(Authentication),
+    Allocation(Option<Box<Allocation>>),
+    Grant(Option<Box<Grant>>),
+    ServiceGrants(Option<ServiceGrants>),
+}
+
+pub struct Facts<'a> {
+    pub settings: &'a PolicySettings,
+    pub credentials: &'a Credentials,
+    answers: HashMap<Question, Answer>,
+}
+
+impl<'a> Facts<'a> {
+    pub(super) fn new(settings: &'a PolicySettings, credentials: &'a Credentials) -> Self {
+        Self { settings, credentials, answers: HashMap::new() }
+    }
+
+    /// Returns false if the question had an answer already, which then was not one that fits it.
+    pub(super) fn learn(&mut self, question: Question, answer: Answer) -> bool {
+        self.answers.insert(question, answer).is_none()
+    }
+
+    pub(super) fn authentication(&self, asked: RightsQuestion) -> Result<&Authentication, Question> {
+        let question = Question::Rights(asked);
+        match self.answers.get(&question) {
+            Some(Answer::Authentication(authentication)) => Ok(authentication),
+            _ => Err(question),
+        }
+    }
+
+    pub(super) fn allocation(&self, id: &AllocationId) -> Result<Option<&Allocation>, Question> {
+        self.allocation_for(Question::Allocation(id.clone()))
+    }
+
+    pub(super) fn allocation_by_logout(&self, digest: Digest) -> Result<Option<&Allocation>, Question> {
+        self.allocation_for(Question::AllocationByLogout(digest))
+    }
+
+    /// The live grant of this name, or else the one that was deleted last.
+    pub(super) fn grant(&self, name: &GrantName) -> Result<Option<&Grant>, Question> {
+        let question = Question::Grant(name.clone());
+        match self.answers.get(&question) {
+            Some(Answer::Grant(grant)) => Ok(grant.as_deref()),
+            _ => Err(question),
+        }
+    }
+
+    /// `None` if the service has no grant; with [`Freshness::MayBeCached`], if none is cached.
+    pub(super) fn grants_for(
+        &self,
+        service: &ServiceName,
+        freshness: Freshness,
+    ) -> Result<Option<&ServiceGrants>, Question> {
+        let question = Question::ServiceGrants(service.clone(), freshness);
+        match self.answers.get(&question) {
+            Some(Answer::ServiceGrants(grants)) => Ok(grants.as_ref()),
+            _ => Err(question),
+        }
+    }
+
+    fn allocation_for(&self, question: Question) -> Result<Option<&Allocation>, Question> {
+        match self.answers.get(&question) {
+            Some(Answer::Allocation(allocation)) => Ok(allocation.as_deref()),
+            _ => Err(question),
+        }
+    }
+}

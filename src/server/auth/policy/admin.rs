@@ -1,0 +1,41 @@
+//! Who may see or change the whole deployment: an administrator, by Consul's word at this moment.
+
+use super::{
+    decision::{Decision, Denial, Proof},
+    roles::{Access, caller},
+};
+use crate::{
+    model::{Actor, Principal, default_cluster},
+    server::auth::facts::{Facts, Freshness},
+};
+
+/// The caller may list anything, read the audit trail and see the status.
+#[derive(Debug)]
+pub struct MayInspect(());
+
+/// The caller may revoke in bulk, and reconcile.
+#[derive(Debug)]
+pub struct MayAdminister(Principal);
+
+impl Proof for MayInspect {}
+impl Proof for MayAdminister {}
+
+impl MayAdminister {
+    pub fn actor(&self) -> Actor {
+        Actor::Token(self.0.clone())
+    }
+}
+
+pub fn inspect(facts: &Facts) -> Decision<MayInspect> {
+    administrator(facts, Access::Read, "read").map(|_| MayInspect(()))
+}
+
+pub fn administer(facts: &Facts) -> Decision<MayAdminister> {
+    administrator(facts, Access::Write, "write").map(MayAdminister)
+}
+
+fn administrator(facts: &Facts, access: Access, word: &'static str) -> Decision<Principal> {
+    let right = access.administrator_right();
+    let caller = caller(facts, &default_cluster(), vec![right.clone()], Freshness::Current)?;
+    if caller.has(&right) { Ok(caller.principal.clone()) } else { Err(Denial::NotAnAdministrator(word).into()) }
+}

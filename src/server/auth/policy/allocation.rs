@@ -1,0 +1,173 @@
+//! Who may renew, read, release or log out an allocation that exists.
+//!
+//! Renewing needs the allocation's *lease key*. Reading and releasing need any one of these:
+//!
+//! 1. The lease key. Consul is not asked, so this works while Consul is down.
+//! 2. The Consul token of its *owner*. That is the token that made the allocation, or any token that proves the node
+//!    which the allocation was made for. A token proves a node if it can write that node, and no others by a prefix
+//!    rule. An allocation that was made with JWTs alone has no owner's token.
+//! 3. The token of an *administrator* of the default cluster: `acl:read` to read, and `acl:write` to release. An
+//!    allocation that an administrator ends, and did not make, ends as `revoked` and not as `released`.
+//!
+//! A token from Consul's login route may also end its own allocation, by logging out.
+//! Being an operator of the service gives no right here.
+
+use super::{
+    decision::{Decision, Denial, Proof, Stop},
+    roles::{Access, NodeProof, caller, node_proof, node_rights, require_token},
+};
+use crate::{
+    model::{Actor, Allocation, AllocationId, Principal, default_cluster},
+    server::auth::facts::{Facts, Freshness},
+};
+
+#[derive(Debug)]
+pub struct MayRenew(Allocation);
+
+#[derive(Debug)]
+pub struct MayRead(Allocation);
+
+#[derive(Debug)]
+pub struct MayRelease {
+    allocation: Allocation,
+    capacity: Capacity,
+}
+
+/// As what a caller acts on an allocation.
+#[derive(Debug, Clone, PartialEq)]
+enum Capacity {
+    LeaseKey,
+    Owner(Principal),
+    Administrator(Principal),
+    OwnToken,
+}
+
+pub fn renew(facts: &Facts, id: &AllocationId) -> Decision<MayRenew> {
+    if facts.credentials.lease_key.is_none() {
+        return Err(Denial::NoLeaseKey.into());
+    }
+    let allocation = facts.allocation(id)?.ok_or_else(|| Denial::NoAllocation(id.clone()))?;
+    if has_lease_key(facts, allocation) { Ok(MayRenew(allocation.clone())) } else { Err(Denial::WrongLeaseKey.into()) }
+}
+
+pub fn read(facts: &Facts, id: &AllocationId) -> Decision<MayRead> {
+    act_on(facts, id, Access::Read).map(|(allocation, _)| MayRead(allocation.clone()))
+}
+
+pub fn release(facts: &Facts, id: &AllocationId) -> Decision<MayRelease> {
+    act_on(facts, id, Access::Write)
+        .map(|(allocation, capacity)| MayRelease { allocation: allocation.clone(), capacity })
+}
+
+pub fn log_out(facts: &Facts) -> Decision<MayRelease> {
+    let digest = require_token(facts.credentials)?.logout_digest();
+    match facts.allocation_by_logout(digest)? {
+        Some(allocation) if allocation.logout_digest == Some(digest) => {
+            Ok(MayRelease { allocation: allocation.clone(), capacity: Capacity::OwnToken })
+        }
+        _ => Err(Denial::NotFromLoginRoute.into()),
+    }
+}
+
+fn act_on<'a>(facts: &'a Facts, id: &AllocationId, access: Access) -> Decision<(&'a Allocation, Capacity)> {
+    let (token, lease_key) = (&facts.credentials.token, &facts.credentials.lease_key);
+    if token.is_none() && lease_key.is_none() {
+        return Err(Denial::NoCredentials.into());
+    }
+    let Some(allocation) = facts.allocation(id)? else {
+        // A token that Consul does not know hears so, whether the allocation exists or not.
+        if lease_key.is_none() {
+            caller(facts, &default_cluster(), Vec::new(), Freshness::Current)?;
+        }
+        return Err(Denial::NoAllocation(id.clone()).into());
+    };
+    if has_lease_key(facts, allocation) {
+        return Ok((allocation, Capacity::LeaseKey));
+    }
+    if token.is_none() {
+        return Err(Denial::WrongLeaseKey.into());
+    }
+    // The default cluster is asked first, so that a token which it accepts for this is never shown to another.
+    let capacity = match in_default_cluster(facts, allocation, access) {
+        Err(refusal @ (Stop::Deny(_) | Stop::Fail(_))) => in_creators_cluster(facts, allocation, refusal),
+        decided => decided,
+    };
+    Ok((allocation, capacity?))
+}
+
+fn in_default_cluster(facts: &Facts, allocation: &Allocation, access: Access) -> Decision<Capacity> {
+    // Without a creator, the node is only a label that a caller wrote.
+    let node = allocation.creator.as_ref().and(allocation.node.as_ref());
+    let mut rights = node.map(node_rights).unwrap_or_default();
+    rights.push(access.administrator_right());
+    let caller = caller(facts, &default_cluster(), rights, Freshness::Current)?;
+
+    let made_it = allocation.creator.as_ref() == Some(&caller.principal);
+    let is_owner = match node.map(|node| node_proof(facts, caller, node)) {
+        Some(NodeProof::Proven) => true,
+        Some(NodeProof::Shared) | None => made_it,
+        Some(NodeProof::None) => false,
+    };
+    let is_administrator = caller.has(&access.administrator_right());
+    // A management token can write every node. What it does to others' allocations must still count as a revocation.
+    if is_owner && (made_it || !is_administrator) {
+        Ok(Capacity::Owner(caller.principal.clone()))
+    } else if is_administrator {
+        Ok(Capacity::Administrator(caller.principal.clone()))
+    } else {
+        Err(Denial::NotTheOwner(allocation.id.clone()).into())
+    }
+}
+
+/// An operator of another cluster is unknown to the default one. `refusal` is what the default cluster's answer led to.
+fn in_creators_cluster(facts: &Facts, allocation: &Allocation, refusal: Stop) -> Decision<Capacity> {
+    let Some(creator) = allocation.creator.as_ref().filter(|creator| creator.cluster != default_cluster()) else {
+        return Err(refusal);
+    };
+    // If the default cluster could not be asked, the caller may yet be an administrator, and should try again.
+    let may_retry = matches!(&refusal, Stop::Fail(error) if error.is_retryable());
+    match caller(facts, &creator.cluster, Vec::new(), Freshness::Current) {
+        Ok(caller) if caller.principal == *creator => Ok(Capacity::Owner(creator.clone())),
+        Ok(_) if !may_retry => Err(Denial::NotTheOwner(allocation.id.clone()).into()),
+        Ok(_) | Err(Stop::Deny(Denial::UnknownToken(_) | Denial::UnknownCluster(_))) => Err(refusal),
+        Err(stop) => Err(stop),
+    }
+}
+
+pub(super) fn has_lease_key(facts: &Facts, allocation: &Allocation) -> bool {
+    facts.credentials.lease_key.as_ref().is_some_and(|key| key.digest() == allocation.lease_key_digest)
+}
+
+impl Proof for MayRenew {}
+impl Proof for MayRead {}
+impl Proof for MayRelease {}
+
+impl MayRenew {
+    pub fn into_allocation(self) -> Allocation {
+        self.0
+    }
+}
+
+impl MayRead {
+    pub fn into_allocation(self) -> Allocation {
+        self.0
+    }
+}
+
+impl MayRelease {
+    pub fn allocation(&self) -> &Allocation {
+        &self.allocation
+    }
+
+    pub fn is_revocation(&self) -> bool {
+        matches!(self.capacity, Capacity::Administrator(_))
+    }
+
+    pub fn actor(&self) -> Actor {
+        match &self.capacity {
+            Capacity::LeaseKey => Actor::LeaseKey,
+            Capacity::Owner(principal) | Capacity::Administrator(principal) => Actor::Token(principal.clone()),
+            Capacity::OwnToken => Actor::Logout,
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! What a rule returns: a proof, or the reason why it stopped. The words of every refusal are here too.
+
+use std::fmt;
+
+use crate::{
+    model::{AllocationId, AuthMethodName, ClusterName, GrantName, NodeName, Scope, ServiceName, TaskName},
+    server::{auth::facts::Question, error::Error},
+};
+
+pub type Decision<P> = Result<P, Stop>;
+
+/// A value that only a rule of the policy can make.
+pub trait Proof {
+    /// For the metrics: the verdict of each check for an operator that it rests on.
+    fn operator_checks(&self) -> impl Iterator<Item = bool> {
+        std::iter::empty()
+    }
+}
+
+#[derive(Debug)]
+pub enum Stop {
+    /// The rule needs another fact.
+    Ask(Question),
+    Deny(Denial),
+    /// A fact that it needs cannot be had now.
+    Fail(Error),
+}
+
+impl From<Question> for Stop {
+    fn from(question: Question) -> Self {
+        Self::Ask(question)
+    }
+}
+
+impl From<Denial> for Stop {
+    fn from(denial: Denial) -> Self {
+        Self::Deny(denial)
+    }
+}
+
+/// Each text names what would allow the request.
+#[derive(Debug, thiserror::Error)]
+pub enum Denial {
+    #[error("{}", Error::unknown_cluster(.0))]
+    UnknownCluster(ClusterName),
+
+    #[error("send a Consul token in X-Consul-Token, or as Authorization: Bearer")]
+    NoToken,
+    #[error("send the allocation's lease key in X-Lease-Key")]
+    NoLeaseKey,
+    #[error("send the lease key in X-Lease-Key, or a Consul token in X-Consul-Token")]
+    NoCredentials,
+    #[error("cluster {0} does not know this Consul token")]
+    UnknownToken(ClusterName),
+    #[error("X-Lease-Key is not this allocation's lease key")]
+    WrongLeaseKey,
+    #[error("repeating a login needs the allocation's lease key in X-Lease-Key")]
+    RepeatNeedsLeaseKey,
+
+    #[error("a token that this broker issued is not a credential here; use a node or operator token")]
+    IssuedByUs,
+    #[error("this token is not node {0}'s: it needs the rule node \"{0}\" {{ policy = \"write\" }}")]
+    NotTheNode(NodeName),
+    #[error("{0}")]
+    NotAnOperator(Box<NotAnOperator>),
+    #[error("this needs an administrator: a token with acl:{0} (acl = \"{0}\") in the default cluster")]
+    NotAnAdministrator(&'static str),
+    #[error("allocation {0} needs its lease key, its owner's Consul token, or an administrator")]
+    NotTheOwner(AllocationId),
+    #[error("a grant with roles, policies or global needs acl:write (acl = \"write\") in cluster {0}{1}")]
+    GrantAddsRights(ClusterName, Scope),
+    #[error("auth method {0} is not among the auth_methods of cluster {1}")]
+    UnlistedAuthMethod(AuthMethodName, ClusterName),
+    #[error("task {0}: auth method {1} did not bind this JWT to service {2}; check its binding rules")]
+    BoundToAnotherService(TaskName, AuthMethodName, ServiceName),
+    #[error("only a token that this broker's login route made can log out here")]
+    NotFromLoginRoute,
+
+    #[error("there is no allocation {0}")]
+    NoAllocation(AllocationId),
+    #[error("there is no grant {0}")]
+    NoGrant(GrantName),
+
+    #[error("allocation {0} is held by another owner; use another ID, or send its lease key in X-Lease-Key")]
+    IdTaken(AllocationId),
+    #[error(
+        "grant {0} is for another service, cluster, namespace or partition, and these cannot change; use another name"
+    )]
+    GrantNameTaken(GrantName),
+}
+
+impl From<Denial> for Error {
+    fn from(denial: Denial) -> Self {
+        use Denial::*;
+        let kind = match denial {
+            UnknownCluster(_) => Self::Invalid,
+            NoToken | NoLeaseKey | NoCredentials | UnknownToken(_) | WrongLeaseKey | RepeatNeedsLeaseKey => {
+                Self::Unauthenticated
+            }
+            IssuedByUs | NotTheNode(_) | NotAnOperator(_) | NotAnAdministrator(_) | NotTheOwner(_) => Self::Denied,
+            GrantAddsRights(..) | UnlistedAuthMethod(..) | BoundToAnotherService(..) | NotFromLoginRoute => {
+                Self::Denied
+            }
+            NoAllocation(_) | NoGrant(_) => Self::NotFound,
+            IdTaken(_) | GrantNameTaken(_) => Self::Conflict,
+        };
+        kind(denial.to_string())
+    }
+}
+
+#[derive(Debug)]
+pub struct NotAnOperator {
+    pub service: ServiceName,
+    pub cluster: ClusterName,
+    pub scope: Scope,
+    pub needs_sidecar: bool,
+    pub grant_advice: GrantAdvice,
+}
+
+/// Why no grant stood in for the operator's rights.
+#[derive(Debug, PartialEq)]
+pub enum GrantAdvice {
+    /// The request is not one that a grant can allow.
+    None,
+    NameANode,
+    AddAGrantFor(NodeName),
+    SharedNodeToken,
+}
+
+impl fmt::Display for NotAnOperator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { service, cluster, scope, .. } = self;
+        write!(
+            f,
+            "this token is not an operator for service {service} in cluster {cluster}{scope}: it needs service:write, \
+             by a rule such as service \"{service}\" {{ policy = \"write\" }}"
+        )?;
+        if self.needs_sidecar {
+            write!(f, " and the same for {service}-sidecar-proxy")?;
+        }
+        match &self.grant_advice {
+            GrantAdvice::None => Ok(()),
+            GrantAdvice::NameANode => write!(f, ", or the request must name a node that a grant covers"),
+            GrantAdvice::AddAGrantFor(node) => write!(f, ", or an operator must add a grant that covers node {node}"),
+            GrantAdvice::SharedNodeToken => {
+                write!(f, ", and cannot use a grant, as it can write other nodes too (see allow_shared_node_tokens)")
+            }
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! What a Consul token counts as. The broker has no accounts: each role is a set of rights in Consul.
+//!
+//! - An *operator* of a service can write that service.
+//! - A *node token* can write a node. It *proves* that node if it cannot also write others by a prefix rule.
+//! - An *administrator* can read or write ACLs in the default cluster.
+
+use super::decision::{Decision, Denial, GrantAdvice, NotAnOperator, Stop};
+use crate::{
+    consul::Right,
+    model::{ClusterName, NodeName, Scope, Secret, ServiceName},
+    server::auth::facts::{Authentication, Caller, Credentials, Facts, Freshness, RightsQuestion},
+};
+
+pub fn require_token(credentials: &Credentials) -> Result<&Secret, Denial> {
+    credentials.token.as_ref().ok_or(Denial::NoToken)
+}
+
+/// The caller as `cluster` knows it, with those of `rights` that it has. Every rule that looks at a Consul token comes
+/// through here.
+pub fn caller<'a>(
+    facts: &'a Facts,
+    cluster: &ClusterName,
+    rights: Vec<Right>,
+    freshness: Freshness,
+) -> Decision<&'a Caller> {
+    require_token(facts.credentials)?;
+    if !facts.settings.auth_methods.contains_key(cluster) {
+        return Err(Denial::UnknownCluster(cluster.clone()).into());
+    }
+    match facts.authentication(RightsQuestion { cluster: cluster.clone(), rights, freshness })? {
+        Authentication::Known(caller) => Ok(caller),
+        Authentication::Unknown => Err(Denial::UnknownToken(cluster.clone()).into()),
+        // It can write its own service, so a stolen one could otherwise get itself successors.
+        Authentication::IssuedByUs => Err(Denial::IssuedByUs.into()),
+        Authentication::Failed(error) => Err(Stop::Fail(error.clone())),
+    }
+}
+
+/// A service, in the cluster and scope where rights on it are asked about.
+#[derive(Clone, Copy)]
+pub struct ServiceAt<'a> {
+    pub service: &'a ServiceName,
+    pub cluster: &'a ClusterName,
+    pub scope: &'a Scope,
+}
+
+impl ServiceAt<'_> {
+    pub fn operator_rights(self, facts: &Facts) -> Vec<Right> {
+        let mut rights = vec![Right::ServiceWrite(self.service.clone(), self.scope.clone())];
+        if facts.settings.strict_policy {
+            rights.push(Right::SidecarWrite(self.service.clone(), self.scope.clone()));
+        }
+        rights
+    }
+
+    pub fn has_operator(self, facts: &Facts, caller: &Caller) -> bool {
+        caller.principal.cluster == *self.cluster && self.operator_rights(facts).iter().all(|right| caller.has(right))
+    }
+
+    pub fn not_an_operator(self, facts: &Facts, grant_advice: GrantAdvice) -> Stop {
+        Stop::Deny(Denial::NotAnOperator(Box::new(NotAnOperator {
+            service: self.service.clone(),
+            cluster: self.cluster.clone(),
+            scope: self.scope.clone(),
+            needs_sidecar: facts.settings.strict_policy,
+            grant_advice,
+        })))
+    }
+}
+
+/// How a caller stands to a node.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum NodeProof {
+    /// It cannot write the node.
+    None,
+    /// It can write the node and others, so it does not show which of them is calling.
+    Shared,
+    Proven,
+}
+
+pub fn node_rights(node: &NodeName) -> Vec<Right> {
+    vec![Right::NodeWrite(node.clone()), Right::NodePrefixWrite(node.clone())]
+}
+
+pub fn node_proof(facts: &Facts, caller: &Caller, node: &NodeName) -> NodeProof {
+    if !caller.has(&Right::NodeWrite(node.clone())) {
+        NodeProof::None
+    } else if caller.has(&Right::NodePrefixWrite(node.clone())) && !facts.settings.allow_shared_node_tokens {
+        NodeProof::Shared
+    } else {
+        NodeProof::Proven
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+impl Access {
+    pub fn administrator_right(self) -> Right {
+        match self {
+            Self::Read => Right::AclRead,
+            Self::Write => Right::AclWrite(Scope::default()),
+        }
+    }
+}

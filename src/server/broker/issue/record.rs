@@ -1,0 +1,176 @@
+//! Putting a request's tokens on record, under a new ID or under one that an earlier request has used.
+//!
+//! The rate limits come first, so that a request which they refuse leaves nothing behind.
+
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+use uuid::Uuid;
+
+use super::{
+    attempt::{Attempt, Outcome},
+    plan::{Action, Row, Step},
+};
+use crate::{
+    model::{Allocation, AllocationDraft, AllocationState, Grant, Origin, Owner, Task, Token, TokenDraft, TokenState},
+    server::{
+        auth::policy::{self, MayRepeat},
+        broker::owner_limits::Admission,
+        clusters::Class,
+        error::{Error, Result},
+        store::Replacement,
+        timing,
+    },
+};
+
+impl Attempt<'_> {
+    /// Takes the permits for an attempt that only assumes the ID to be new. If it is not, they are wasted, so they
+    /// must be free at once. Logins are too scarce for that. A global grant may be refused for its terms, and that
+    /// must not happen on a cached one.
+    pub fn try_acquire_for_new_id(&self) -> bool {
+        let is_plain = |(task, grant): (&Task, Option<&Grant>)| {
+            task.login().is_none() && grant.is_none_or(|grant| !grant.terms.global)
+        };
+        self.tasks().all(is_plain)
+            && self.broker.clusters.all().all(|cluster| {
+                let creates = self.request.tasks.iter().filter(|task| task.cluster == cluster.name).count();
+                creates == 0 || cluster.try_acquire_creates(creates)
+            })
+    }
+
+    /// For a request that has its permits.
+    pub async fn record_new(&self) -> Result<Outcome> {
+        let (tokens, steps) = self.plan_new().await?;
+        self.insert(tokens, steps).await
+    }
+
+    pub async fn read_and_record(&self) -> Result<Outcome> {
+        let Some(allocation) = self.broker.store.allocations.get(&self.request.id).await? else {
+            let (tokens, steps) = self.plan_new().await?;
+            self.acquire_permits(&steps).await?;
+            return self.insert(tokens, steps).await;
+        };
+        let (auth, request) = (&self.broker.auth, self.request);
+        let proof =
+            auth.decide(self.credentials, |facts| policy::repeat(facts, &self.proof, request, &allocation)).await?;
+        self.repeat(proof).await
+    }
+
+    async fn insert(&self, tokens: Vec<TokenDraft>, steps: Vec<Step<'_>>) -> Result<Outcome> {
+        let (lease_key_digest, lease_key_derivation) = match &self.credentials.lease_key {
+            Some(callers_own) => (callers_own.digest(), None),
+            None => {
+                let derivation = self.keys.current().new_derivation();
+                (self.keys.current().lease_key(derivation.salt).digest(), Some(derivation))
+            }
+        };
+        let draft = Arc::new(AllocationDraft {
+            id: self.request.id.clone(),
+            revision: Uuid::new_v4(),
+            tasks: self.request.tasks.iter().map(Task::shape).collect(),
+            tokens,
+            node: self.request.node().cloned(),
+            owner: self.proof.owner().unwrap_or_else(Owner::awaiting_login),
+            creator: self.proof.principal().cloned(),
+            lease_key_digest,
+            lease_key_derivation,
+            jwt_digest: self.request.jwt_digest(),
+            lease: self.request.lease,
+            grants_revision: self.proof.cached_grants_revision(),
+        });
+        match self.broker.owner_limits.record(draft.clone()).await? {
+            Admission::Recorded(now) => {
+                self.mint_and_hand_out(Arc::unwrap_or_clone(draft).recorded_at(now), steps).await
+            }
+            Admission::NotRecorded => Ok(Outcome::StartOver),
+            // The cached grants may be gone, and then the right answer is a denial.
+            Admission::OverQuota if draft.grants_revision.is_some() => Ok(Outcome::StartOver),
+            Admission::OverQuota => Err(self.broker.owner_limits.over_quota(&draft.owner)),
+        }
+    }
+
+    async fn repeat(&self, proof: MayRepeat) -> Result<Outcome> {
+        let before = proof.into_allocation();
+        self.check_same_request(&before)?;
+        // A login cannot be sent twice, so one that another request is making gets some time to finish.
+        let is_logging_in = |token: &Token| {
+            token.state == TokenState::Pending
+                && matches!(token.origin, Origin::Login { .. })
+                && before.read_at - token.created_at < timing::LOGIN_PATIENCE
+        };
+        if before.tokens.iter().any(is_logging_in) {
+            return Ok(Outcome::StartOver);
+        }
+        if self.proof.owner().is_none() && before.state == AllocationState::Active {
+            self.broker.owner_limits.check_rate(&before.owner)?;
+        }
+
+        let plans: Vec<_> = self.tasks().map(|(task, grant)| self.plan_repeat(&before, task, grant)).collect();
+        let (rows, steps): (Vec<_>, Vec<_>) = try_join_all(plans).await?.into_iter().unzip();
+        self.acquire_permits(&steps).await?;
+        match self.record_replacements(before, rows).await? {
+            Some(after) => self.mint_and_hand_out(after, steps).await,
+            None => Ok(Outcome::StartOver),
+        }
+    }
+
+    fn check_same_request(&self, allocation: &Allocation) -> Result<()> {
+        if let Some(reason) = allocation.end_reason {
+            return Err(Error::Ended(reason));
+        }
+        let tasks = &self.request.tasks;
+        let has_same_tasks =
+            allocation.tasks.len() == tasks.len() && tasks.iter().all(|task| allocation.tasks.contains(&task.shape()));
+        if has_same_tasks && allocation.node.as_ref() == self.request.node() {
+            return Ok(());
+        }
+        Err(Error::Conflict(format!("allocation {} has another node or other tasks; use a new ID", allocation.id)))
+    }
+
+    /// Returns the allocation with `rows` as its tokens, or `None` if it has changed since it was read.
+    async fn record_replacements(&self, before: Allocation, rows: Vec<Row>) -> Result<Option<Allocation>> {
+        let (mut token_ids, mut added) = (Vec::new(), Vec::new());
+        for row in &rows {
+            match row {
+                Row::OnRecord(token) => token_ids.push(token.id),
+                Row::New(draft) => {
+                    token_ids.push(draft.id);
+                    added.push(draft);
+                }
+            }
+        }
+        let (mut revision, mut now) = (before.revision, before.read_at);
+        if !added.is_empty() {
+            revision = Uuid::new_v4();
+            let replacement = Replacement { before: &before, revision, token_ids, added };
+            let replaced = self.broker.store.issuing.replace_tokens(replacement, &self.actor(&before)).await?;
+            let Some(at) = replaced else { return Ok(None) };
+            now = at;
+            self.broker.wake_deleters();
+        }
+        let tokens = rows.into_iter().map(|row| match row {
+            Row::OnRecord(token) => token,
+            Row::New(draft) => draft.recorded_at(now),
+        });
+        Ok(Some(Allocation { revision, tokens: tokens.collect(), ..before }))
+    }
+
+    async fn acquire_permits(&self, steps: &[Step<'_>]) -> Result<()> {
+        for cluster in self.broker.clusters.all() {
+            let (mut creates, mut logins, mut familiar) = (0, 0, true);
+            for step in steps.iter().filter(|step| step.cluster.name == cluster.name) {
+                match step.action {
+                    Action::Keep(_) => {}
+                    Action::Create { .. } => creates += 1,
+                    Action::LogIn(login) => {
+                        logins += 1;
+                        familiar &= self.broker.auth.familiar().contains(&login.jwt);
+                    }
+                }
+            }
+            cluster.acquire(Class::Login { familiar }, logins).await?;
+            cluster.acquire(Class::Issue, creates).await?;
+        }
+        Ok(())
+    }
+}

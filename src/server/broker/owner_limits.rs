@@ -1,0 +1,178 @@
+//! The two limits on one owner: how often it may ask (`caller_rate_limit`), and its *quota* of live tokens
+//! (`caller_quota`).
+//!
+//! Tokens start to count for an owner in one of two ways. A new allocation is put on record with its owner; or an
+//! allocation of logins gets its owner, once Consul has said who logged in. Both go through one batcher, which counts
+//! and then writes, one batch at a time. So the quota is exact on one replica. Several replicas can each overshoot it
+//! by one batch.
+
+use std::{collections::HashMap, num::NonZeroU32, sync::Arc};
+
+use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
+use time::OffsetDateTime;
+
+use crate::{
+    model::{Allocation, AllocationDraft, Owner},
+    server::{
+        error::{Error, Result},
+        settings::Settings,
+        store::{self, Batcher, OwnerChange, Store},
+    },
+};
+
+#[derive(Clone)]
+enum Addition {
+    Allocation(Arc<AllocationDraft>),
+    Logins { change: OwnerChange, tokens: usize },
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Admission {
+    Recorded(OffsetDateTime),
+    /// No allocation was added: its ID is taken, or its grants have changed.
+    NotRecorded,
+    OverQuota,
+}
+
+pub struct OwnerLimits {
+    rate: Option<(NonZeroU32, DefaultKeyedRateLimiter<Owner>)>,
+    quota: u32,
+    additions: Batcher<Addition, Admission>,
+}
+
+impl OwnerLimits {
+    pub fn new(settings: &Settings, store: &Arc<Store>) -> Self {
+        let (rate, quota) = (NonZeroU32::new(settings.caller_rate_limit), settings.caller_quota);
+        let admit = move |store, batch| admit_batch(store, batch, quota);
+        Self {
+            rate: rate.map(|rate| (rate, RateLimiter::keyed(Quota::per_second(rate)))),
+            quota,
+            additions: Batcher::start_under(store.issuing.batch_lock.clone(), store, admit),
+        }
+    }
+
+    /// Counts one request.
+    pub fn check_rate(&self, owner: &Owner) -> Result<()> {
+        match &self.rate {
+            Some((rate, limiter)) if limiter.check_key(owner).is_err() => Err(Error::RateLimited(format!(
+                "{owner} sends more than {rate} PUTs a second (caller_rate_limit); slow down"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Keeps the rate limiter's memory in proportion to the owners that are asking.
+    pub fn forget_idle_owners(&self) {
+        if let Some((_, limiter)) = &self.rate {
+            limiter.retain_recent();
+            limiter.shrink_to_fit();
+        }
+    }
+
+    /// Puts a new allocation on record, if its owner has room.
+    pub async fn record(&self, draft: Arc<AllocationDraft>) -> Result<Admission> {
+        Ok(self.additions.submit(Addition::Allocation(draft)).await?)
+    }
+
+    /// Records the owner of an allocation of logins, if that owner has room.
+    pub async fn set_owner(&self, allocation: &Allocation) -> Result<()> {
+        let Allocation { id, revision, owner, tokens, .. } = allocation;
+        let change = OwnerChange { id: id.clone(), revision: *revision, owner: owner.clone() };
+        match self.additions.submit(Addition::Logins { change, tokens: tokens.len() }).await? {
+            Admission::OverQuota => Err(self.over_quota(owner)),
+            Admission::Recorded(_) | Admission::NotRecorded => Ok(()),
+        }
+    }
+
+    pub fn over_quota(&self, owner: &Owner) -> Error {
+        let quota = self.quota;
+        Error::QuotaExceeded(format!("{owner} would hold more than {quota} live tokens (caller_quota); release some"))
+    }
+}
+
+impl Addition {
+    /// Whom it counts for, and how many tokens. An allocation that awaits its logins counts for nobody yet.
+    fn charge(&self) -> Option<(&Owner, usize)> {
+        match self {
+            Self::Allocation(draft) => draft.creator.as_ref().map(|_| (&draft.owner, draft.tokens.len())),
+            Self::Logins { change, tokens } => Some((&change.owner, *tokens)),
+        }
+    }
+
+    fn draft(&self) -> Option<&AllocationDraft> {
+        if let Self::Allocation(draft) = self { Some(draft) } else { None }
+    }
+}
+
+async fn admit_batch(store: Arc<Store>, batch: Arc<[Addition]>, quota: u32) -> store::Result<Vec<Admission>> {
+    let owners: Vec<_> = batch.iter().filter_map(|addition| Some(addition.charge()?.0.to_string())).collect();
+    let mut holdings = Default::default();
+    if quota > 0 && !owners.is_empty() {
+        let ids: Vec<_> = batch.iter().filter_map(|addition| Some(addition.draft()?.id.to_string())).collect();
+        holdings = store.issuing.holdings(&owners, &ids).await?;
+    }
+    let mut ledger = Ledger { quota, live_tokens: holdings.live_tokens };
+
+    let mut admissions = vec![Admission::NotRecorded; batch.len()];
+    let (mut drafts, mut changes) = (Vec::new(), Vec::new());
+    for (addition, admission) in batch.iter().zip(&mut admissions) {
+        // A repeat adds no token, so an owner at its quota can still repeat.
+        if addition.draft().is_some_and(|draft| holdings.taken_ids.contains(draft.id.as_str())) {
+            continue;
+        }
+        if addition.charge().is_some_and(|(owner, tokens)| !ledger.add(owner, tokens)) {
+            *admission = Admission::OverQuota;
+            continue;
+        }
+        match addition {
+            Addition::Allocation(draft) => {
+                holdings.taken_ids.insert(draft.id.to_string());
+                drafts.push(&**draft);
+            }
+            Addition::Logins { change, .. } => changes.push(change),
+        }
+    }
+
+    let recorded = store.issuing.record(&drafts).await?;
+    store.issuing.set_owners(&changes).await?;
+    for (addition, admission) in batch.iter().zip(&mut admissions) {
+        if let Some(at) = addition.draft().and_then(|draft| recorded.get(&draft.revision)) {
+            *admission = Admission::Recorded(*at);
+        }
+    }
+    Ok(admissions)
+}
+
+/// The live tokens of the owners in one batch.
+struct Ledger {
+    /// 0 is no limit.
+    quota: u32,
+    live_tokens: HashMap<Owner, u64>,
+}
+
+impl Ledger {
+    /// Counts all of the tokens and returns true, or none of them.
+    fn add(&mut self, owner: &Owner, tokens: usize) -> bool {
+        let live = self.live_tokens.entry(owner.clone()).or_default();
+        let wanted = *live + tokens as u64;
+        let fits = self.quota == 0 || wanted <= self.quota.into();
+        if fits {
+            *live = wanted;
+        }
+        fits
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_owner_gets_exactly_its_quota_and_a_refusal_uses_none_of_it() {
+        let (first, second) = (Owner::from_stored("node:a"), Owner::from_stored("node:b"));
+        let mut ledger = Ledger { quota: 3, live_tokens: HashMap::from([(first.clone(), 1)]) };
+        let asked = [(&first, 3), (&first, 2), (&first, 1), (&second, 3)];
+        assert_eq!(asked.map(|(owner, tokens)| ledger.add(owner, tokens)), [false, true, false, true]);
+        assert!(Ledger { quota: 0, ..ledger }.add(&first, 1_000_000));
+    }
+}

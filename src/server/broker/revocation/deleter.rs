@@ -1,0 +1,163 @@
+//! Taking one cluster's tokens from the queue, and starting their deletions.
+//!
+//! While the cluster is out, each pass tries only one token, to learn when it is back.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+    time::{Instant, timeout, timeout_at},
+};
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use super::{
+    Settler,
+    report::{Claim, OutageDetector, Report, Sighting},
+};
+use crate::{
+    model::{AuthMethodName, Scope, Token},
+    server::{
+        broker::{Broker, JobOutcome},
+        clusters::{Class, Cluster, Listed, Miss},
+        error::Result,
+        store::{BATCH_SIZE, LoginResult},
+        timing,
+    },
+};
+
+/// With this many requests for tokens in flight, half as many deletions run.
+const BUSY_REQUESTS: usize = 16;
+
+pub struct Deleter {
+    broker: Arc<Broker>,
+    cluster: Arc<Cluster>,
+    /// One for each deletion that may run at a time.
+    slots: Arc<Semaphore>,
+    reports: mpsc::Sender<Report>,
+    outage: Arc<OutageDetector>,
+    stop: CancellationToken,
+}
+
+impl Deleter {
+    /// Once `stop` is cancelled, it starts no more deletions.
+    pub fn with_settler(broker: &Arc<Broker>, cluster: &Arc<Cluster>, stop: CancellationToken) -> (Self, Settler) {
+        let (reports, inbox) = mpsc::channel(BATCH_SIZE);
+        let outage = Arc::<OutageDetector>::default();
+        let settler = Settler::new(broker.clone(), cluster.clone(), inbox, outage.clone());
+        let slots = Arc::new(Semaphore::new(broker.settings.revoke_parallelism as usize));
+        (Self { broker: broker.clone(), cluster: cluster.clone(), slots, reports, outage, stop }, settler)
+    }
+
+    /// Resolves when this replica has queued something.
+    pub async fn work_arrived(&self) {
+        self.cluster.deletions_due.notified().await;
+    }
+
+    pub async fn delete_due(&self) -> Result<JobOutcome> {
+        let (queue, cluster) = (&self.broker.store.queue, &self.cluster);
+        if !cluster.is_up() {
+            return Ok(JobOutcome::default());
+        }
+        let is_out = self.outage.is_out();
+        // One second's worth, so that the other replicas find something to do.
+        let limit = cluster.writes_per_second().unwrap_or(BATCH_SIZE).min(BATCH_SIZE);
+        let claim = Arc::new(Claim { id: Uuid::new_v4(), consul: cluster.management_client().await? });
+        let tokens = if is_out {
+            queue.claim_easiest(&cluster.name, claim.consul.datacenter(), claim.id).await?
+        } else {
+            queue.claim(&cluster.name, claim.consul.datacenter(), claim.id, limit).await?
+        };
+        let claimed = tokens.len();
+
+        let (mut known, mut lost_logins) = (Vec::new(), Vec::new());
+        for token in tokens {
+            match token.accessor() {
+                Some(accessor) => known.push((accessor, token)),
+                None => lost_logins.push(token),
+            }
+        }
+        self.look_for_logins(&claim, lost_logins).await;
+        let untried = self.start_deletions(&claim, known).await;
+        if !untried.is_empty() {
+            queue.unclaim(&untried, claim.id).await?;
+        }
+        // Each release wakes this job, and must not become one more call to a cluster that is out.
+        if is_out && claimed > 0 {
+            tokio::time::sleep(timing::JOB_INTERVAL / 2).await;
+        }
+        Ok(JobOutcome { done: claimed - untried.len(), more: claimed == limit && !self.outage.is_out() })
+    }
+
+    /// Starts as many as time and the cluster allow, and returns the IDs of the rest.
+    async fn start_deletions(&self, claim: &Arc<Claim>, tokens: Vec<(Uuid, Token)>) -> Vec<Uuid> {
+        let deadline = Instant::now() + timing::DELETION_START_WINDOW;
+        let (mut tokens, mut started_any) = (tokens.into_iter(), false);
+        while let Some((accessor, token)) = tokens.next() {
+            let slot = timeout_at(deadline, self.acquire_slot_and_permit()).await.ok().flatten();
+            let must_stop =
+                self.stop.is_cancelled() || Instant::now() > deadline || (started_any && self.outage.is_out());
+            let Some(slot) = slot.filter(|_| !must_stop) else {
+                return [token.id].into_iter().chain(tokens.map(|(_, token)| token.id)).collect();
+            };
+            started_any = true;
+            let (claim, reports) = (claim.clone(), self.reports.clone());
+            tokio::spawn(async move {
+                let deleted = claim.consul.delete(token.address_of(accessor)).await;
+                let sighting = deleted.map_or_else(Sighting::Failed, Sighting::Missed);
+                // If the settler is gone, the claim lapses.
+                reports.send(Report { claim, token, sighting }).await.ok();
+                drop(slot);
+            });
+        }
+        Vec::new()
+    }
+
+    async fn acquire_slot_and_permit(&self) -> Option<OwnedSemaphorePermit> {
+        // Where no rate limit shares Consul between issuing and deleting, this does.
+        let is_busy = self.broker.detached.len() >= BUSY_REQUESTS;
+        let slots = if is_busy { self.broker.settings.revoke_parallelism.min(2) } else { 1 };
+        let slot = self.slots.clone().acquire_many_owned(slots).await.ok()?;
+        self.cluster.acquire(Class::Revoke, 1).await.ok().map(|()| slot)
+    }
+
+    /// A login whose reply was lost has no accessor on record. Its token, if there is one, is found in Consul's list by
+    /// the row's ID in its description. It is never handed out, as nobody can say who else has seen it.
+    async fn look_for_logins(&self, claim: &Arc<Claim>, logins: Vec<Token>) {
+        let mut by_method = BTreeMap::<(Scope, Option<AuthMethodName>), Vec<Token>>::new();
+        for login in logins {
+            by_method.entry((login.scope.clone(), login.origin.auth_method().cloned())).or_default().push(login);
+        }
+        for ((scope, method), logins) in by_method {
+            let Ok(Ok(slot)) = timeout(timing::DELETION_START_WINDOW, self.slots.clone().acquire_owned()).await else {
+                return;
+            };
+            let (deployment, claim, reports) = (self.broker.deployment, claim.clone(), self.reports.clone());
+            tokio::spawn(async move {
+                let listed = claim.consul.list(deployment, &scope, method.as_ref()).await;
+                let by_id = listed.map(|listed| {
+                    listed.into_iter().filter_map(|token| Some((token.login_id?, token))).collect::<BTreeMap<_, _>>()
+                });
+                for token in logins {
+                    let sighting = match &by_id {
+                        Ok(by_id) => sighting_of(&token, by_id.get(&token.id)),
+                        Err(error) => Sighting::Failed(error.clone()),
+                    };
+                    reports.send(Report { claim: claim.clone(), token, sighting }).await.ok();
+                }
+                drop(slot);
+            });
+        }
+    }
+}
+
+fn sighting_of(login: &Token, listed: Option<&Listed>) -> Sighting {
+    let Some(&Listed { accessor, global, .. }) = listed else { return Sighting::Missed(Miss::default()) };
+    Sighting::LoginFound(LoginResult {
+        id: login.id,
+        accessor,
+        service: login.service.clone(),
+        global,
+        expires_at: None,
+    })
+}

@@ -1,0 +1,189 @@
+//! Calls to a cluster with the broker's own token, and the one place that decides whether a token is absent.
+//!
+//! Consul says "not found" both when the token asked about is gone, and when the token that asked is. So that answer
+//! is only a [`Miss`], which proves nothing. [`ManagementClient::confirm`] turns misses into certainty, by showing
+//! afterwards that the very token that asked still works.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use uuid::Uuid;
+
+use crate::{
+    consul::{self, Calls, Error, NewToken},
+    model::{AuthMethodName, Mark, Scope, Secret, TokenAddress},
+    server::timing::DELETION_CALL_TIMEOUT,
+};
+
+type Result<T> = std::result::Result<T, Error>;
+
+const READ_PARALLELISM: usize = 16;
+
+/// What a cluster says of itself and of the broker's token.
+#[derive(Debug)]
+pub struct Home {
+    pub datacenter: String,
+    pub token_scope: Scope,
+    pub token_is_local: bool,
+}
+
+/// It keeps the token that it was made with, even if the token's file changes. A miss and its confirmation are
+/// therefore always about the same token.
+#[derive(Clone)]
+pub struct ManagementClient {
+    client: Arc<consul::Client>,
+    token: Arc<Secret>,
+    home: Arc<Home>,
+}
+
+/// A read that found nothing.
+#[derive(Debug, Default)]
+pub struct Miss {
+    /// The primary datacenter, if that was asked too.
+    primary: Option<String>,
+}
+
+/// What is kept of a token in Consul's list.
+#[derive(Debug, Clone, Copy)]
+pub struct Listed {
+    pub accessor: Uuid,
+    /// For a login, the ID of the row that its description names.
+    pub login_id: Option<Uuid>,
+    pub global: bool,
+}
+
+enum Read {
+    Found(Box<consul::Token>),
+    Missed(Miss),
+}
+
+impl ManagementClient {
+    pub(super) fn new(client: Arc<consul::Client>, token: Arc<Secret>, home: Arc<Home>) -> Self {
+        Self { client, token, home }
+    }
+
+    pub fn datacenter(&self) -> &str {
+        &self.home.datacenter
+    }
+
+    /// A global token is written in the primary datacenter, where a local token of a secondary is unknown.
+    pub async fn can_manage_global_tokens(&self) -> Result<bool> {
+        Ok(!self.home.token_is_local || self.primary().await?.is_none())
+    }
+
+    /// Makes sure that this very token is in Consul. It is safe to repeat, even while an earlier call is in flight.
+    pub async fn create(&self, address: TokenAddress<'_>, token: &NewToken<'_>) -> Result<()> {
+        match self.calls(address.scope).token_create(token).await {
+            Err(Error::AlreadyInUse) => match self.read(address, None).await? {
+                Read::Found(found) if found.secret() == Some(token.secret) => Ok(()),
+                Read::Found(_) => Err(Error::Unexpected("its accessor belongs to another token".into())),
+                Read::Missed(_) => Err(Error::Unexpected("its ID is in use, yet it cannot be read".into())),
+            },
+            outcome => outcome,
+        }
+    }
+
+    /// Consul ignores any token on a login, so none is sent.
+    pub fn login_calls(&self, scope: &Scope) -> Calls<'_> {
+        self.client.without_token().in_scope(scope.spelled_out_for(&self.home.token_scope))
+    }
+
+    /// The token, or `None` if it is certainly absent.
+    pub async fn find(&self, address: TokenAddress<'_>) -> Result<Option<consul::Token>> {
+        Ok(self.find_all(vec![address]).await?.pop().flatten())
+    }
+
+    /// As [`Self::find`] for each, in order.
+    pub async fn find_all(&self, addresses: Vec<TokenAddress<'_>>) -> Result<Vec<Option<consul::Token>>> {
+        let reads: Vec<_> = addresses.into_iter().map(|address| self.read(address, None)).collect();
+        let reads: Vec<_> = stream::iter(reads).buffered(READ_PARALLELISM).try_collect().await?;
+        let (mut tokens, mut misses) = (Vec::new(), Vec::new());
+        for read in reads {
+            match read {
+                Read::Found(token) => tokens.push(Some(*token)),
+                Read::Missed(miss) => {
+                    tokens.push(None);
+                    misses.push(miss);
+                }
+            }
+        }
+        self.confirm(&misses).await?;
+        Ok(tokens)
+    }
+
+    /// Deletes a token and reads it back. Only the read counts. A server that is restarting answers 200 without
+    /// deleting, and a secondary that is cut off from its primary fails to delete a token that is already gone.
+    pub async fn delete(&self, address: TokenAddress<'_>) -> Result<Miss> {
+        let deleted = self.calls(address.scope).within(DELETION_CALL_TIMEOUT).token_delete(address.accessor).await;
+        if let Err(error @ Error::Unreachable(_)) = deleted {
+            return Err(error);
+        }
+        match self.read(address, Some(DELETION_CALL_TIMEOUT)).await? {
+            Read::Missed(miss) => Ok(miss),
+            Read::Found(_) => deleted.and(Err(Error::Unexpected("the token is still there after its deletion".into()))),
+        }
+    }
+
+    /// Shows that this client's earlier misses were real: its token works, and this is still the same datacenter.
+    pub async fn confirm(&self, misses: &[Miss]) -> Result<()> {
+        if misses.is_empty() {
+            return Ok(());
+        }
+        let calls = self.client.with_token(&self.token).within(DELETION_CALL_TIMEOUT);
+        calls.token_self().await?;
+        if let Some(primary) = misses.iter().find_map(|miss| miss.primary.as_deref()) {
+            calls.in_datacenter(Some(primary)).token_self().await?;
+        }
+        self.check_datacenter(&self.client.without_token().within(DELETION_CALL_TIMEOUT).datacenter().await?)
+    }
+
+    /// A deployment's tokens in one scope. An empty list needs no confirming, as Consul refuses a list to a token that
+    /// it does not know.
+    pub async fn list(&self, deployment: Uuid, scope: &Scope, method: Option<&AuthMethodName>) -> Result<Vec<Listed>> {
+        let ours = move |token: consul::Token| {
+            let login_id = Mark::find(&token.description, deployment)?.attempt;
+            Some(Listed { accessor: token.accessor, login_id, global: !token.local })
+        };
+        match self.calls(scope).token_list(method, ours).await {
+            // No token can be in a namespace of a Consul that has none.
+            Err(Error::NotEnterprise(_)) => Ok(Vec::new()),
+            listed => listed,
+        }
+    }
+
+    async fn read(&self, address: TokenAddress<'_>, timeout: Option<Duration>) -> Result<Read> {
+        self.check_datacenter(address.datacenter)?;
+        let calls = timeout.into_iter().fold(self.calls(address.scope), Calls::within);
+        let mut miss = Miss::default();
+        let mut read = calls.token_read(address.accessor).await;
+        // A secondary datacenter learns of a global token late, so the primary must be asked too.
+        if address.global && matches!(read, Err(Error::NotFound)) {
+            miss.primary = self.primary().await?;
+            if miss.primary.is_some() {
+                read = calls.in_datacenter(miss.primary.as_deref()).token_read(address.accessor).await;
+            }
+        }
+        match read {
+            Ok(token) => Ok(Read::Found(Box::new(token))),
+            Err(Error::NotFound) => Ok(Read::Missed(miss)),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The primary datacenter, if this one is a secondary.
+    async fn primary(&self) -> Result<Option<String>> {
+        let replication = self.client.without_token().within(DELETION_CALL_TIMEOUT).replication().await?;
+        Ok(replication.primary().map(str::to_owned))
+    }
+
+    fn check_datacenter(&self, datacenter: &str) -> Result<()> {
+        if datacenter == self.datacenter() {
+            return Ok(());
+        }
+        Err(Error::NotReady("it answers for another datacenter than the one that holds the token".into()))
+    }
+
+    fn calls(&self, scope: &Scope) -> Calls<'_> {
+        self.client.with_token(&self.token).in_scope(scope.spelled_out_for(&self.home.token_scope))
+    }
+}

@@ -1,0 +1,9 @@
+//! The Consul clusters that this replica is configured for: the broker's own token in each, and its rate limits.
+
+mod cluster;
+mod limiter;
+mod management;
+
+pub use cluster::{Cluster, Clusters, Health};
+pub use limiter::Class;
+pub use management::{Listed, ManagementClient, Miss};

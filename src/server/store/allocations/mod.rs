@@ -1,0 +1,13 @@
+//! The table `allocations`.
+//!
+//! An allocation's row is the lock for its tokens: none is handed out, or queued for deletion, without that lock.
+
+mod ending;
+mod issuing;
+mod leases;
+mod reading;
+
+pub use ending::{Abandonment, Cause, Ended, Ending, Endings};
+pub use issuing::{Activation, Issuing, OwnerChange, Replacement};
+pub use leases::{LeaseFilter, Leases};
+pub use reading::Allocations;

@@ -1,0 +1,71 @@
+//! Why a statement failed, and whose fault that is: the database's, one row's, or ours.
+
+use std::sync::Arc;
+
+use crate::server::error;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Sql(Arc<sqlx::Error>),
+    #[error("no answer in time")]
+    Timeout,
+    #[error("too many requests are waiting")]
+    Busy,
+}
+
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        Self::Sql(Arc::new(error))
+    }
+}
+
+impl From<Error> for error::Error {
+    fn from(error: Error) -> Self {
+        let cause = format!("Postgres: {error}");
+        if error.is_bug() { Self::Internal { cause } } else { Self::DatabaseUnavailable { cause } }
+    }
+}
+
+// Postgres's error codes, or the first two characters of a class of them.
+const BAD_VALUES: &[&str] = &["21", "22", "23"];
+const BAD_STATEMENT: &[&str] = &["42"];
+/// In the class of bad statements, yet caused by the set-up: a missing privilege, and a pooler that we were not told of.
+const BAD_SETUP: &[&str] = &["42501", "42P05"];
+/// A deadlock, a row too large, a lock held too long, a cancelled statement, and an exception in a trigger.
+const CONTENTION: &[&str] = &["40", "54", "55", "57014", "P0"];
+/// Starting, stopping, or out of connections.
+const NOT_READY: &[&str] = &["57P", "53"];
+
+impl Error {
+    /// Whether a server that is still starting would give it. A bad password or certificate is not worth a wait.
+    pub fn is_transient(&self) -> bool {
+        let Self::Sql(error) = self else { return true };
+        match &**error {
+            sqlx::Error::Io(error) => error.kind() != std::io::ErrorKind::InvalidData,
+            _ => self.has_code(NOT_READY),
+        }
+    }
+
+    /// Whether the database is well, and our statement, its arguments or our reading of its rows is wrong.
+    fn is_bug(&self) -> bool {
+        use sqlx::Error::{ColumnDecode, ColumnIndexOutOfBounds, Decode, Encode, RowNotFound};
+        let Self::Sql(error) = self else { return false };
+        matches!(**error, ColumnDecode { .. } | ColumnIndexOutOfBounds { .. } | Decode(_) | Encode(_) | RowNotFound)
+            || self.has_code(BAD_VALUES)
+            || (self.has_code(BAD_STATEMENT) && !self.has_code(BAD_SETUP))
+    }
+
+    /// Whether the other rows of a batch may succeed without one of them.
+    pub(super) fn may_be_one_rows_fault(&self) -> bool {
+        self.has_code(CONTENTION) || (self.is_bug() && !self.has_code(BAD_STATEMENT))
+    }
+
+    fn has_code(&self, prefixes: &[&str]) -> bool {
+        let Self::Sql(error) = self else { return false };
+        let code = error.as_database_error().and_then(|error| error.code());
+        code.is_some_and(|code| prefixes.iter().any(|prefix| code.starts_with(prefix)))
+    }
+}

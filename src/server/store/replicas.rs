@@ -1,0 +1,53 @@
+//! The table `replicas`. A *replica* is one running server.
+
+use sqlx::{query_file, query_file_as};
+use time::OffsetDateTime;
+use uuid::Uuid;
+
+use super::{
+    BATCH_SIZE, Database, Result,
+    columns::{count, interval},
+    database::only,
+};
+use crate::server::timing;
+
+#[derive(Debug, Clone)]
+pub struct Replica {
+    pub id: Uuid,
+    pub host: String,
+    pub version: String,
+    pub started_at: OffsetDateTime,
+}
+
+pub struct Replicas(pub(super) Database);
+
+impl Replicas {
+    /// `last_renewal` is the last one that this replica served. Returns how many replicas are live.
+    pub async fn heartbeat(&self, replica: &Replica, last_renewal: Option<OffsetDateTime>) -> Result<u64> {
+        let heartbeat = query_file!(
+            "src/server/store/sql/replica_heartbeat.sql",
+            replica.id,
+            replica.host,
+            replica.version,
+            replica.started_at,
+            last_renewal,
+            interval(timing::MAX_HEARTBEAT_GAP),
+            interval(timing::REPLICA_LIVE_FOR),
+        );
+        Ok(count(only(self.0.run(heartbeat).await?)?.count))
+    }
+
+    pub async fn list_live(&self) -> Result<Vec<Replica>> {
+        let live_for = interval(timing::REPLICA_LIVE_FOR);
+        self.0.run(query_file_as!(Replica, "src/server/store/sql/replica_list.sql", live_for)).await
+    }
+
+    pub async fn leave(&self, id: Uuid) -> Result<()> {
+        self.0.run(query_file!("src/server/store/sql/replica_leave.sql", id)).await.map(drop)
+    }
+
+    pub async fn purge(&self) -> Result<usize> {
+        let silent_for = interval(timing::DEAD_REPLICA_RETENTION);
+        self.0.run(query_file!("src/server/store/sql/replica_purge.sql", silent_for, BATCH_SIZE as i64)).await
+    }
+}

@@ -1,0 +1,8 @@
+-- allocation_end
+-- Ends locked allocations.
+--   $1  their IDs
+--   $2  the reason
+--   $3  whether their leases ran out with no administrator's word
+UPDATE allocations
+SET state = 'ended', end_reason = $2::text, lapsed = $3::boolean, ended_at = now(), pending_since = NULL
+WHERE id = ANY($1::text[]);

@@ -1,0 +1,24 @@
+-- allocation_list_by_token
+-- A page of the allocations that have a current token which matches every filter that is not null, by ID.
+-- It is planned for its arguments, so the filters that are null fall away.
+--   $1  the states to list
+--   $2  the last ID of the page before, or ''
+--   $3  the size of the page
+--   $4  node    $5  service    $6  cluster    $7  the grants' IDs    $8  accessor
+SELECT DISTINCT ON (t.allocation_id) a.id, a.created_at, a.expires_at
+FROM tokens t,
+    -- OFFSET 0 keeps the join a lookup for each token. A merge join would walk every allocation between them.
+    LATERAL (SELECT * FROM allocations WHERE id = t.allocation_id AND t.id = ANY(token_ids) OFFSET 0) a
+WHERE t.allocation_id > $2::text
+  AND a.state = ANY($1::text[])
+  AND ($4::text IS NULL OR t.node = $4)
+  AND ($5::text IS NULL OR t.service = $5)
+  AND ($6::text IS NULL OR t.cluster = $6)
+  -- Only `=` lets the index return the rows in order.
+  AND ($7::bigint[] IS NULL OR CASE cardinality($7) WHEN 1 THEN t.grant_id = $7[1] ELSE t.grant_id = ANY($7) END)
+  AND ($8::uuid IS NULL OR t.id = ANY(ARRAY(
+      SELECT id FROM tokens WHERE auth_method IS NULL AND id = $8
+      UNION ALL
+      SELECT id FROM tokens WHERE login_accessor = $8)))
+ORDER BY t.allocation_id
+LIMIT $3::bigint;

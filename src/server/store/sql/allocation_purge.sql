@@ -1,0 +1,11 @@
+-- allocation_purge
+-- Forgets ended allocations whose tokens have been purged.
+--   $1  how long ago they must have ended
+--   $2  the most to forget
+DELETE FROM allocations WHERE id = ANY(ARRAY(
+    SELECT id FROM allocations a
+    WHERE ended_at < now() - $1::interval
+      AND NOT EXISTS (SELECT FROM tokens WHERE id = ANY(a.token_ids) OFFSET 0)
+    ORDER BY ended_at
+    LIMIT $2::bigint
+    FOR UPDATE SKIP LOCKED));

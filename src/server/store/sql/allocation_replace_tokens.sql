@@ -1,0 +1,32 @@
+-- allocation_replace_tokens
+-- Gives an allocation a new revision and a new list of tokens, and puts the new tokens on record as `pending`.
+-- Returns no row, and changes nothing, if it has ended, has another revision, or one of the grants has been deleted.
+--   $1  the allocation's ID
+--   $2  the revision that it must have
+--   $3  its new revision
+--   $4  the IDs of all its tokens from now on
+--   $5  the new tokens, as a JSON array of objects with the fields of `new_tokens`
+WITH new_tokens AS (
+    SELECT * FROM jsonb_to_recordset($5::jsonb) AS t (
+        id uuid, allocation_id text, task text, node text, service text, cluster text, datacenter text,
+        namespace text, partition text, global boolean, grant_id bigint, grant_name text, key_id bytea, salt bytea,
+        auth_method text)
+),
+-- The lock makes a grant's deletion wait for this commit, so that revoking its tokens afterwards misses none.
+live_grants AS (
+    SELECT id FROM grants
+    WHERE id = ANY(ARRAY(SELECT grant_id FROM new_tokens)) AND (deleted_at IS NULL) IS TRUE
+    FOR SHARE
+),
+revised AS (
+    UPDATE allocations SET revision = $3::uuid, token_ids = $4::uuid[], pending_since = now()
+    WHERE id = $1::text AND revision = $2::uuid AND state <> 'ended'
+      AND ARRAY(SELECT grant_id FROM new_tokens WHERE grant_id IS NOT NULL) <@ ARRAY(SELECT id FROM live_grants)
+    RETURNING id
+),
+recorded_tokens AS (
+    INSERT INTO tokens (id, allocation_id, task, node, service, cluster, datacenter, namespace, partition, global,
+        grant_id, grant_name, key_id, salt, auth_method)
+    SELECT * FROM new_tokens WHERE EXISTS (SELECT FROM revised)
+)
+SELECT now() AS "at!" FROM revised;

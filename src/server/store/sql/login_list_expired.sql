@@ -1,0 +1,9 @@
+-- login_list_expired
+-- The allocations from Consul's login route whose token has expired. Only those have an expiry and no lease.
+--   $1  the time to judge by
+--   $2  the most to return
+SELECT id, created_at, expires_at
+FROM allocations
+WHERE ended_at IS NULL AND expires_at < $1::timestamptz AND lease_ms IS NULL
+ORDER BY expires_at
+LIMIT $2::bigint;

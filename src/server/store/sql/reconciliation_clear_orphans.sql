@@ -1,0 +1,3 @@
+-- reconciliation_clear_orphans
+--   $1  the cluster
+UPDATE reconciliations SET orphans = 0 WHERE cluster = $1::text;

@@ -1,0 +1,3 @@
+-- replica_leave
+--   $1  the replica's ID
+DELETE FROM replicas WHERE id = $1::uuid;

@@ -1,0 +1,29 @@
+-- token_list
+-- A page of the tokens that match every filter that is not null, by allocation.
+-- It is planned for its arguments, so the filters that are null fall away.
+--   $1  the state
+--   $2  the allocation of the last token on the page before, or null    $3  that token's ID, or null
+--   $4  the size of the page
+--   $5  node    $6  service    $7  cluster    $8  the grants' IDs    $9  accessor
+SELECT id, state, allocation_id, task, node, service, cluster, datacenter, namespace, partition, global, grant_id,
+    grant_name, key_id, salt, auth_method, login_accessor, (expires_at < now()) IS TRUE AS "expired!", created_at,
+    failures, last_error
+FROM tokens
+WHERE CASE
+      WHEN $1::text IS NULL THEN true
+      -- No index tells `pending` from `active`, but an allocation knows whether it has such tokens.
+      WHEN $1 = 'pending' THEN state = 'pending'
+          AND id = ANY(ARRAY(SELECT unnest(token_ids) FROM allocations WHERE pending_since IS NOT NULL))
+      ELSE stage = $1 AND (state <> 'pending') IS TRUE END
+  AND ($2::text IS NULL OR allocation_id >= $2 AND (allocation_id <> $2 OR id > $3::uuid))
+  AND ($5::text IS NULL OR node = $5)
+  AND ($6::text IS NULL OR service = $6)
+  AND ($7::text IS NULL OR cluster = $7)
+  -- Only `=` lets the index return the rows in order.
+  AND ($8::bigint[] IS NULL OR CASE cardinality($8) WHEN 1 THEN grant_id = $8[1] ELSE grant_id = ANY($8) END)
+  AND ($9::uuid IS NULL OR id = ANY(ARRAY(
+      SELECT id FROM tokens WHERE auth_method IS NULL AND id = $9
+      UNION ALL
+      SELECT id FROM tokens WHERE login_accessor = $9)))
+ORDER BY allocation_id, id
+LIMIT $4::bigint;

@@ -1,0 +1,50 @@
+//! The whole record, as one value.
+
+use super::{
+    Database,
+    allocations::{Allocations, Endings, Issuing, Leases},
+    audit::Audit,
+    deployment::Deployment,
+    grants::Grants,
+    reconciliations::Reconciliations,
+    replicas::Replicas,
+    summary::Summaries,
+    token_counts::TokenCounts,
+    tokens::{Queue, Tokens},
+};
+
+pub struct Store {
+    pub allocations: Allocations,
+    pub issuing: Issuing,
+    pub leases: Leases,
+    pub endings: Endings,
+    pub tokens: Tokens,
+    pub queue: Queue,
+    pub token_counts: TokenCounts,
+    pub grants: Grants,
+    pub audit: Audit,
+    pub deployment: Deployment,
+    pub replicas: Replicas,
+    pub reconciliations: Reconciliations,
+    pub summaries: Summaries,
+}
+
+impl Store {
+    pub fn new(db: &Database) -> Self {
+        Self {
+            allocations: Allocations::new(db),
+            issuing: Issuing::new(db),
+            leases: Leases::new(db),
+            endings: Endings::new(db),
+            tokens: Tokens(db.clone()),
+            queue: Queue(db.clone()),
+            token_counts: TokenCounts(db.clone()),
+            grants: Grants::new(db),
+            audit: Audit(db.clone()),
+            deployment: Deployment(db.clone()),
+            replicas: Replicas(db.clone()),
+            reconciliations: Reconciliations(db.clone()),
+            summaries: Summaries::new(db),
+        }
+    }
+}

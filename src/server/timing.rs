@@ -1,0 +1,152 @@
+//! Every time limit of the server that is not a setting, and the order that they must keep.
+//!
+//! Statements take these as parameters, so no limit is written in SQL. The assertions at the end fail the build if a
+//! change to one limit breaks what another relies on.
+
+use std::time::Duration;
+
+const fn seconds(n: u64) -> Duration {
+    Duration::from_secs(n)
+}
+
+const fn millis(n: u64) -> Duration {
+    Duration::from_millis(n)
+}
+
+// Connections
+
+/// For the TLS handshake and the first request's headers.
+pub const FIRST_REQUEST_TIMEOUT: Duration = seconds(10);
+/// Longer than the 60 s for which load balancers usually keep a connection, so that they close first.
+pub const IDLE_CONNECTION_TIMEOUT: Duration = seconds(75);
+/// When all connections are taken, those that have been quiet this long are closed to make room.
+pub const CROWDED_CONNECTION_TIMEOUT: Duration = millis(500);
+pub const BODY_TIMEOUT: Duration = seconds(5);
+
+// Requests
+
+/// How long a request may take to do its work.
+pub const REQUEST_BUDGET: Duration = seconds(13);
+/// The same for an administrator's reconcile or bulk revoke, which may go through every token.
+pub const SWEEP_BUDGET: Duration = seconds(9 * 60);
+/// This long after its budget, a request is answered whatever happens.
+pub const REPLY_MARGIN: Duration = seconds(1);
+/// The longest wait at a rate limit.
+pub const LIMITER_WAIT: Duration = seconds(8);
+/// The first and the longest pause before a PUT that lost a race starts over.
+pub const FIRST_RACE_PAUSE: Duration = millis(2);
+pub const MAX_RACE_PAUSE: Duration = millis(250);
+/// How long a repeated PUT waits for a login that another request has begun, before it takes that request for dead.
+pub const LOGIN_PATIENCE: Duration = seconds(5);
+/// The part of its budget that a login keeps for its last two commits, while it waits for Consul's followers.
+pub const LOGIN_COMMIT_RESERVE: Duration = seconds(2);
+/// `consul logout` is expected to have taken effect when it returns, so it waits this long for the deletion.
+pub const LOGOUT_PATIENCE: Duration = seconds(3);
+/// How long a renewal of a `pending` allocation may spend on asking Consul about its tokens.
+pub const PENDING_CHECK_TIMEOUT: Duration = seconds(4);
+/// How long a credential that Consul accepted keeps its place in the limiters' queue for familiar ones.
+pub const FAMILIAR_FOR: Duration = seconds(24 * 60 * 60);
+/// How long `/readyz` and `/metrics` wait for Postgres.
+pub const PROBE_DATABASE_PATIENCE: Duration = seconds(2);
+
+// Postgres
+
+pub const CONNECT_TIMEOUT: Duration = seconds(3);
+/// One locked row must not hold up the others in its batch for long.
+pub const LOCK_TIMEOUT: Duration = millis(500);
+pub const STATEMENT_TIMEOUT: Duration = seconds(8);
+/// Our own limit for a statement, for a server that cannot even say that it gave up.
+pub const ANSWER_TIMEOUT: Duration = seconds(9);
+/// A replica that freezes inside a transaction loses its row locks after this long.
+pub const IDLE_TRANSACTION_TIMEOUT: Duration = seconds(10);
+/// How long a request waits for the batch that it joined.
+pub const BATCH_WAIT: Duration = seconds(12);
+/// A connection that has been idle this long must answer a ping, within as long again.
+pub const CONNECTION_TRUSTED_FOR: Duration = seconds(1);
+/// A firewall may have forgotten an idle connection by then, and each unanswered ping would cost a second.
+pub const CONNECTION_MAX_IDLE: Duration = seconds(60);
+/// Connections are replaced at this age, so that a changed address is followed in the end.
+pub const CONNECTION_MAX_AGE: Duration = seconds(30 * 60);
+
+// Background work
+
+/// The time from the start of one pass of a job to the start of the next, unless there is more to do.
+pub const JOB_INTERVAL: Duration = seconds(1);
+/// Short, so that a cluster's return is noticed soon, even if its outage swallows requests.
+pub const CLUSTER_PROBE_TIMEOUT: Duration = seconds(3);
+
+// Replicas and leases: `broker/expiry.rs` has the rule
+
+/// A longer time with no heartbeat from any replica is an outage: no lease could have been renewed in it.
+pub const MAX_HEARTBEAT_GAP: Duration = seconds(3);
+/// A replica counts as live for this long after its last heartbeat.
+pub const REPLICA_LIVE_FOR: Duration = seconds(5);
+pub const DEAD_REPLICA_RETENTION: Duration = seconds(60);
+/// The longest time that holders get to renew after an outage or a hold.
+pub const MAX_GRACE: Duration = seconds(10 * 60);
+/// An owner whose lease ran out still counts as silent for this long.
+pub const SILENT_FOR: Duration = seconds(60 * 60);
+/// How far Consul's clock may be behind the database's, when we judge that Consul has expired a token.
+pub const CONSUL_CLOCK_MARGIN: Duration = seconds(2);
+
+// Revocation
+
+/// How long a worker has the tokens that it took from the queue to itself.
+pub const CLAIM_DURATION: Duration = seconds(15);
+/// A worker starts no deletion later than this after it took the tokens.
+pub const DELETION_START_WINDOW: Duration = seconds(4);
+/// For each call to Consul that deletes a token or confirms a deletion.
+pub const DELETION_CALL_TIMEOUT: Duration = seconds(4);
+/// The results of deletions gather for this long, so that they share one check of our own token and one commit.
+pub const SETTLE_INTERVAL: Duration = millis(100);
+/// The first and the longest wait before a failed deletion is tried again.
+pub const FIRST_DELETION_RETRY: Duration = seconds(1);
+pub const MAX_DELETION_RETRY: Duration = seconds(5 * 60);
+/// The longest wait if the whole cluster was at fault, so that work resumes soon after it recovers.
+pub const MAX_DELETION_RETRY_IN_OUTAGE: Duration = seconds(3);
+
+// Reconciling
+
+/// How long a replica has a cluster's reconcile lock, unless it extends it.
+pub const RECONCILE_LOCK_DURATION: Duration = seconds(15);
+pub const RECONCILE_LOCK_EXTENSION_INTERVAL: Duration = seconds(4);
+/// A failed run is tried again after this long, or after `reconcile_interval` if that is shorter.
+pub const RECONCILE_RETRY: Duration = seconds(10);
+
+// Starting and stopping
+
+/// How long a replica waits for Postgres at its start, as containers start in any order.
+pub const DATABASE_START_WAIT: Duration = seconds(30);
+/// How long a replica that is stopping waits for its requests, then its jobs, then to leave the list of replicas.
+pub const DRAIN_REQUESTS: Duration = seconds(15);
+pub const DRAIN_JOBS: Duration = seconds(3);
+pub const DRAIN_LEAVE: Duration = seconds(1);
+
+/// Asserts, at build time, that the limits on the left add up to less than the one on the right.
+macro_rules! assert_order {
+    ($([$($part:expr),+] < $whole:expr, $why:literal;)+) => {
+        $(const _: () = assert!(0 $(+ $part.as_millis())+ < $whole.as_millis(), $why);)+
+    };
+}
+
+assert_order! {
+    [LOCK_TIMEOUT] < STATEMENT_TIMEOUT, "a locked row must be told from a slow statement";
+    [STATEMENT_TIMEOUT] < ANSWER_TIMEOUT, "Postgres must get to cancel a statement before we hang up";
+    [ANSWER_TIMEOUT] < BATCH_WAIT, "a request must outwait its batch's statement";
+    [BATCH_WAIT] < REQUEST_BUDGET, "a request must hear that its batch failed";
+    [BODY_TIMEOUT] < REQUEST_BUDGET, "a slow body must get an error of its own";
+    [LIMITER_WAIT, LOGIN_COMMIT_RESERVE] < REQUEST_BUDGET, "a request that waited must have time left to work";
+    [LOGIN_PATIENCE, LOGIN_COMMIT_RESERVE] < REQUEST_BUDGET, "a repeat must have time left to log in itself";
+    [PENDING_CHECK_TIMEOUT, STATEMENT_TIMEOUT] < REQUEST_BUDGET, "a renewal must have time left to be recorded";
+    [REQUEST_BUDGET, REPLY_MARGIN] < DRAIN_REQUESTS, "a replica that stops must outwait its requests";
+    [SWEEP_BUDGET, REPLY_MARGIN] < seconds(10 * 60), "clients wait 10 minutes for a sweep";
+    [JOB_INTERVAL, JOB_INTERVAL] < MAX_HEARTBEAT_GAP, "one late heartbeat must not count as an outage";
+    [MAX_HEARTBEAT_GAP] < REPLICA_LIVE_FOR, "a replica that is only slow must keep its share of the limits";
+    [REPLICA_LIVE_FOR] < DEAD_REPLICA_RETENTION, "a live replica must not be purged";
+    [crate::model::Lease::MAX_RENEWAL_INTERVAL] < MAX_GRACE, "every holder must get to renew within its grace";
+    [DELETION_START_WINDOW, DELETION_CALL_TIMEOUT, DELETION_CALL_TIMEOUT, SETTLE_INTERVAL] < CLAIM_DURATION,
+        "a deletion and its read must end within their claim";
+    [MAX_DELETION_RETRY_IN_OUTAGE] < MAX_DELETION_RETRY, "an outage must not cause a long backoff";
+    [RECONCILE_LOCK_EXTENSION_INTERVAL, ANSWER_TIMEOUT] < RECONCILE_LOCK_DURATION,
+        "a slow extension must land before the lock lapses";
+}
