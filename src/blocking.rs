@@ -12,11 +12,16 @@ const REFRESH_WAIT: Duration = Duration::from_secs(1);
 
 /// Runs `work` on a thread of its own. Once begun, it runs to its end even if this future is dropped.
 ///
-/// Tokio's `spawn_blocking` panics if it cannot start a thread, as when the command has used up its unit's `TasksMax`.
-/// A panic would take the command down with us.
+/// No thread can be started once the command has used up its unit's `TasksMax`. The work is then done on this thread,
+/// as the command still needs its token. Tokio's `spawn_blocking` would panic, and take the command down with us.
 pub async fn run<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     let (sender, receiver) = oneshot::channel();
-    std::thread::Builder::new().spawn(move || drop(sender.send(work()))).context("cannot start a thread")?;
+    // The job goes to the thread only once that exists, as a failed start would drop it.
+    let (hand_over, handed) = std::sync::mpsc::channel::<Box<dyn FnOnce() + Send>>();
+    let _ = std::thread::Builder::new().spawn(move || handed.recv().map(|job| job()));
+    if let Err(unsent) = hand_over.send(Box::new(move || drop(sender.send(work())))) {
+        (unsent.0)();
+    }
     receiver.await.context("a thread ended without a result")
 }
 

@@ -15,6 +15,7 @@ const LARGE_TABLES: [&str; 3] = ["allocations", "tokens", "audit"];
 enum Case {
     Ordinary,
     Expiry,
+    Hold,
     RevokeOverdue,
     Reconcile,
     RevokeDryRun,
@@ -37,6 +38,7 @@ impl Case {
             Self::Expiry => {
                 &["lease_count_silent_owners", "lease_count_owners", "lease_list_overdue", "allocation_end"]
             }
+            Self::Hold => &["lease_summarize_overdue", "lease_count_silent_owners", "lease_count_owners"],
             Self::RevokeOverdue => &["lease_page_overdue", "allocation_count_tokens", "allocation_end"],
             Self::Reconcile => &["token_list", "token_read", "token_set_state", "queue_add_again", "queue_add_orphans"],
             Self::RevokeDryRun => &["allocation_list_by_token", "allocation_count_tokens"],
@@ -86,10 +88,13 @@ async fn overdue_leases_cost_no_more_in_a_large_record() {
     };
     server.check(Case::Expiry, one_dead_node).await;
 
-    // So many silent nodes would hold expiry, and a hold reads every live allocation to count the owners. A new grace
-    // keeps the expiry loop from looking, so the plans of a hold are not checked.
-    postgres.execute("UPDATE deployment SET awake_since = now()").await;
-    let overdue = make_overdue("id IN (SELECT min(id) FROM allocations GROUP BY node)").await;
+    let mut overdue = 0;
+    let every_node_falls_silent = async {
+        overdue = make_overdue("id IN (SELECT min(id) FROM allocations GROUP BY node)").await;
+        eventually("expiry is held", async || server.stack.status(&server.broker).await["expiry_held"] == true).await;
+    };
+    server.check(Case::Hold, every_node_falls_silent).await;
+
     let let_through = async {
         for dry_run in [true, false] {
             assert_eq!(server.revoke(json!({"overdue": true, "dry_run": dry_run})).await, overdue);

@@ -11,7 +11,7 @@ use super::{AllocationId, NodeName, TaskName};
 pub const RESERVED_META_PREFIX: &str = "sibroker";
 
 const DEPLOYMENT: &str = "sibroker_deployment";
-const ATTEMPT: &str = "sibroker_attempt";
+const LOGIN_ID: &str = "sibroker_attempt";
 const ALLOCATION: &str = "sibroker_allocation";
 const TASK: &str = "sibroker_task";
 
@@ -21,7 +21,7 @@ pub struct Mark {
     pub allocation: AllocationId,
     pub task: TaskName,
     /// For a login, the ID of its row. Consul picks a login's accessor, so after a lost reply only this finds the token.
-    pub attempt: Option<Uuid>,
+    pub login_id: Option<Uuid>,
 }
 
 impl Mark {
@@ -38,7 +38,7 @@ impl Mark {
         meta.insert(DEPLOYMENT.into(), self.deployment.to_string());
         meta.insert(ALLOCATION.into(), self.allocation.to_string());
         meta.insert(TASK.into(), self.task.to_string());
-        meta.extend(self.attempt.map(|attempt| (ATTEMPT.into(), attempt.to_string())));
+        meta.extend(self.login_id.map(|login_id| (LOGIN_ID.into(), login_id.to_string())));
         meta
     }
 
@@ -55,7 +55,7 @@ impl Mark {
             deployment: deployment.parse().ok()?,
             allocation: allocation.parse().ok()?,
             task: task.parse().ok()?,
-            attempt: None,
+            login_id: None,
         })
     }
 
@@ -66,7 +66,7 @@ impl Mark {
             deployment: meta.get(DEPLOYMENT)?.parse().ok()?,
             allocation: meta.get(ALLOCATION)?.parse().ok()?,
             task: meta.get(TASK)?.parse().ok()?,
-            attempt: Some(meta.get(ATTEMPT)?.parse().ok()?),
+            login_id: Some(meta.get(LOGIN_ID)?.parse().ok()?),
         })
     }
 }
@@ -77,12 +77,12 @@ mod tests {
 
     use super::*;
 
-    fn mark(attempt: Option<Uuid>) -> Mark {
+    fn mark(login_id: Option<Uuid>) -> Mark {
         Mark {
             deployment: Uuid::from_u128(1),
             allocation: AllocationId::known("a.1"),
             task: TaskName::known("app"),
-            attempt,
+            login_id,
         }
     }
 

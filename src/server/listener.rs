@@ -23,7 +23,7 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower::ServiceExt;
 
-use super::timing::{CROWDED_CONNECTION_TIMEOUT, FIRST_REQUEST_TIMEOUT, IDLE_CONNECTION_TIMEOUT};
+use super::timing::{CROWDED_CONNECTION_TIMEOUT, FIRST_REQUEST_TIMEOUT, IDLE_CONNECTION_TIMEOUT, POLL_INTERVAL};
 use crate::files::Watched;
 
 const MAX_CONNECTIONS: u64 = 8192;
@@ -75,7 +75,7 @@ impl Listeners {
                 Ok((stream, _)) => stream,
                 Err(cause) => {
                     tracing::warn!(%cause, "cannot accept a connection");
-                    tokio::time::sleep(Duration::from_millis(100)).await;
+                    tokio::time::sleep(POLL_INTERVAL).await;
                     continue;
                 }
             };

@@ -42,6 +42,9 @@ pub const LOGIN_PATIENCE: Duration = seconds(5);
 pub const LOGIN_COMMIT_RESERVE: Duration = seconds(2);
 /// `consul logout` is expected to have taken effect when it returns, so it waits this long for the deletion.
 pub const LOGOUT_PATIENCE: Duration = seconds(3);
+pub const LOGOUT_POLL_INTERVAL: Duration = millis(25);
+/// The pause between two looks at anything else that is waited for, such as a lock or a follower of Consul's.
+pub const POLL_INTERVAL: Duration = millis(100);
 /// How long a renewal of a `pending` allocation may spend on asking Consul about its tokens.
 pub const PENDING_CHECK_TIMEOUT: Duration = seconds(4);
 /// How long a credential that Consul accepted keeps its place in the limiters' queue for familiar ones.
@@ -103,7 +106,7 @@ pub const SETTLE_INTERVAL: Duration = millis(100);
 pub const FIRST_DELETION_RETRY: Duration = seconds(1);
 pub const MAX_DELETION_RETRY: Duration = seconds(5 * 60);
 /// The longest wait if the whole cluster was at fault, so that work resumes soon after it recovers.
-pub const MAX_DELETION_RETRY_IN_OUTAGE: Duration = seconds(3);
+pub const MAX_DELETION_RETRY_FOR_CLUSTER: Duration = seconds(3);
 
 // Reconciling
 
@@ -146,7 +149,7 @@ assert_order! {
     [crate::model::Lease::MAX_RENEWAL_INTERVAL] < MAX_GRACE, "every holder must get to renew within its grace";
     [DELETION_START_WINDOW, DELETION_CALL_TIMEOUT, DELETION_CALL_TIMEOUT, SETTLE_INTERVAL] < CLAIM_DURATION,
         "a deletion and its read must end within their claim";
-    [MAX_DELETION_RETRY_IN_OUTAGE] < MAX_DELETION_RETRY, "an outage must not cause a long backoff";
+    [MAX_DELETION_RETRY_FOR_CLUSTER] < MAX_DELETION_RETRY, "an outage must not cause a long backoff";
     [RECONCILE_LOCK_EXTENSION_INTERVAL, ANSWER_TIMEOUT] < RECONCILE_LOCK_DURATION,
         "a slow extension must land before the lock lapses";
 }

@@ -100,9 +100,12 @@ async fn a_deletion_that_cannot_be_recorded_shows_as_a_failing_job() {
     stack.postgres.execute("ALTER TABLE audit ADD CONSTRAINT refuse CHECK (action <> 'token.deleted')").await;
     broker.release("a", issued.lease_key()).await.expect(202);
     eventually("the job's failure is counted", async || {
-        broker.metric("sibroker_loop_failures_total", &[("loop", "settle")]).await == 1.0
+        broker.metric("sibroker_loop_failures_total", &[("loop", "settle")]).await >= 3.0
     })
     .await;
+    let status = stack.status(&broker).await;
+    let settle = status["loops"].as_array().unwrap().iter().find(|job| job["name"] == "settle").unwrap();
+    assert!(settle["error"].as_str().unwrap().contains("refuse"), "{settle}");
 }
 
 #[tokio::test]

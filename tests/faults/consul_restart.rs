@@ -24,7 +24,7 @@ use crate::{
 
 const TASKS: usize = 25;
 const TOKENS_FOR_A_LONG_REPLAY: usize = 12_000;
-const CLAIM: &str = "UPDATE tokens SET claim = $3";
+const CLAIM: &str = "-- queue_claim";
 
 /// Returns as soon as Consul takes writes, which is before it has replayed its log.
 async fn restart_in_haste(consul: &mut Consul) {

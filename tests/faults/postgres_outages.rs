@@ -15,10 +15,10 @@ use crate::{
     workload::{insist, only},
 };
 
-const RECORD: &str = "INSERT INTO allocations";
-const ACTIVATE: &str = "UPDATE allocations SET state = 'active'";
-const RENEW: &str = "UPDATE allocations SET expires_at";
-const END: &str = "UPDATE allocations SET state = 'ended'";
+const RECORD: &str = "-- allocation_record\n";
+const ACTIVATE: &str = "-- allocation_activate\n";
+const RENEW: &str = "-- lease_renew\n";
+const END: &str = "-- allocation_end\n";
 
 #[tokio::test]
 async fn a_postgres_crash_under_load_means_503_meanwhile_and_no_token_lost() {
@@ -149,7 +149,7 @@ async fn one_row_that_postgres_refuses_fails_none_of_its_neighbours() {
         workloads.into_iter().zip(replies).collect::<Vec<_>>()
     });
 
-    replies.remove(7).1.problem(503, "unavailable");
+    replies.remove(7).1.problem(500, "internal");
     let mut held: Vec<_> = replies.into_iter().map(|(workload, reply)| workload.holding(&reply)).collect();
     held.push(first);
     assert_eq!(rig.consul.issued_accessors().await, accessors(&held));

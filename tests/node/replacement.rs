@@ -18,6 +18,18 @@ async fn a_missing_token_is_replaced_and_the_child_restarted() {
 }
 
 #[tokio::test]
+async fn a_token_is_replaced_even_if_no_thread_can_be_started() {
+    let (stack, broker, mut machine) = granted().await;
+    // No system has room for such a stack, so every thread fails to start, as it does at a unit's `TasksMax`.
+    machine.set("RUST_MIN_STACK", (1u64 << 60).to_string());
+    let (mut run, first) = machine.start("--lease 8s").await;
+    stack.lose_token(&broker, &first.token).await;
+    stack.holds_only(&machine.nth_start(2).await.token).await;
+    run.terminate(0).await;
+    assert!(machine.list("run/web").is_empty());
+}
+
+#[tokio::test]
 async fn a_released_allocation_is_replaced_and_the_child_signalled() {
     let (stack, broker, machine) = granted().await;
     let (_run, start) = machine.start("--lease 8s --on-change signal:HUP").await;

@@ -103,7 +103,7 @@ impl<'a> Facts<'a> {
         Self { settings, credentials, answers: HashMap::new() }
     }
 
-    /// Returns false if the question had an answer already, which then was not one that fits it.
+    /// Returns false if the question had been answered before. That is a bug, and would make the rule ask for ever.
     pub(super) fn learn(&mut self, question: Question, answer: Answer) -> bool {
         self.answers.insert(question, answer).is_none()
     }

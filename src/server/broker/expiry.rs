@@ -7,13 +7,15 @@
 //! 2. **A grace.** After an outage, and after a hold, each holder gets time to renew: the length of its lease, or 10
 //!    minutes if that is less.
 //! 3. **A hold.** When many owners fall silent together, a broken path to the broker is more likely than their death,
-//!    so nothing expires. An owner is *silent* if a lease of its is overdue, is close to its end, or expired within
-//!    the last hour. Expiry is held if either of these is true:
+//!    so nothing expires. An owner is *silent* if a lease of its is overdue, is in its last quarter and within 5
+//!    minutes of its end, or expired within the last hour. Expiry is held if either of these is true:
 //!    - More than 20 owners are silent, and they are more than a fifth of the owners that have leases.
 //!    - At least 3 owners have leases, and nobody at all has renewed anything since an overdue lease was half over.
 //!
 //!    A hold lasts for as long as that is so. An administrator can end the overdue leases with `revoke --overdue`.
 //! 4. **A late renewal.** An overdue lease can be renewed up to the moment at which it is ended.
+//!
+//! A lease that expires by this rule has *lapsed*; one that an administrator ends has not, and makes no owner silent.
 //!
 //! An allocation without a lease never expires. Two other things time out here:
 //!

@@ -2,7 +2,7 @@
 //!
 //! Each such login is an allocation of its own, with one task and no lease.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use tokio::sync::oneshot;
 use tracing::Instrument;
@@ -20,8 +20,6 @@ use crate::{
         timing,
     },
 };
-
-const LOGOUT_POLL_INTERVAL: Duration = Duration::from_millis(25);
 
 #[derive(Debug)]
 pub struct ConsulLogin {
@@ -68,7 +66,7 @@ impl Broker {
             while let Ok(allocation) = self.read_again(proof.allocation()).await
                 && allocation.tokens.iter().any(|token| token.state != TokenState::Revoked)
             {
-                tokio::time::sleep(LOGOUT_POLL_INTERVAL).await;
+                tokio::time::sleep(timing::LOGOUT_POLL_INTERVAL).await;
             }
         };
         tokio::time::timeout(timing::LOGOUT_PATIENCE, deleted).await.unwrap_or(());

@@ -133,8 +133,9 @@ async fn admit_batch(store: Arc<Store>, batch: Arc<[Addition]>, quota: u32) -> s
         }
     }
 
-    let recorded = store.issuing.record(&drafts).await?;
+    // If the second commit fails, the batch is tried again item by item. Only the first is safe to repeat.
     store.issuing.set_owners(&changes).await?;
+    let recorded = store.issuing.record(&drafts).await?;
     for (addition, admission) in batch.iter().zip(&mut admissions) {
         if let Some(at) = addition.draft().and_then(|draft| recorded.get(&draft.revision)) {
             *admission = Admission::Recorded(*at);

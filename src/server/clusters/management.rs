@@ -141,7 +141,7 @@ impl ManagementClient {
     /// it does not know.
     pub async fn list(&self, deployment: Uuid, scope: &Scope, method: Option<&AuthMethodName>) -> Result<Vec<Listed>> {
         let ours = move |token: consul::Token| {
-            let login_id = Mark::find(&token.description, deployment)?.attempt;
+            let login_id = Mark::find(&token.description, deployment)?.login_id;
             Some(Listed { accessor: token.accessor, login_id, global: !token.local })
         };
         match self.calls(scope).token_list(method, ours).await {

@@ -3,9 +3,12 @@
 //! Renewing needs the allocation's *lease key*. Reading and releasing need any one of these:
 //!
 //! 1. The lease key. Consul is not asked, so this works while Consul is down.
-//! 2. The Consul token of its *owner*. That is the token that made the allocation, or any token that proves the node
-//!    which the allocation was made for. A token proves a node if it can write that node, and no others by a prefix
-//!    rule. An allocation that was made with JWTs alone has no owner's token.
+//! 2. A Consul token of its *owner*.
+//!    - If it was made for a node, that is any token that proves the node: one that can write that node, and no others
+//!      by a prefix rule. A token that can write others too is *shared*, and will do only for what it made itself,
+//!      unless `allow_shared_node_tokens` is set.
+//!    - If it was made for no node, that is the very token that made it.
+//!    - If it was made with JWTs alone, there is none.
 //! 3. The token of an *administrator* of the default cluster: `acl:read` to read, and `acl:write` to release. An
 //!    allocation that an administrator ends, and did not make, ends as `revoked` and not as `released`.
 //!
@@ -96,7 +99,8 @@ fn act_on<'a>(facts: &'a Facts, id: &AllocationId, access: Access) -> Decision<(
 }
 
 fn in_default_cluster(facts: &Facts, allocation: &Allocation, access: Access) -> Decision<Capacity> {
-    // Without a creator, the node is only a label that a caller wrote.
+    // Consul's login route takes a node's name on the caller's word. Only where a Consul token made the allocation
+    // was its node checked.
     let node = allocation.creator.as_ref().and(allocation.node.as_ref());
     let mut rights = node.map(node_rights).unwrap_or_default();
     rights.push(access.administrator_right());

@@ -35,15 +35,15 @@ impl Broker {
 
     async fn attempt_until_issued(&self, request: &IssueRequest, credentials: &Credentials) -> Result<Issued> {
         let deadline = Instant::now() + timing::REQUEST_BUDGET;
+        let authorize = |grants| self.auth.decide(credentials, move |facts| policy::issue(facts, request, grants));
+        let proof = authorize(Freshness::MayBeCached).await?;
+        if let Some(owner) = proof.owner() {
+            self.owner_limits.check_rate(&owner)?;
+        }
+        let mut attempt = Attempt { broker: self, request, credentials, proof, keys: self.keys.get(), deadline };
         let mut number = 0;
         while Instant::now() < deadline {
             let is_first = number == 0;
-            let grants = if is_first { Freshness::MayBeCached } else { Freshness::Current };
-            let proof = self.auth.decide(credentials, |facts| policy::issue(facts, request, grants)).await?;
-            if is_first && let Some(owner) = proof.owner() {
-                self.owner_limits.check_rate(&owner)?;
-            }
-            let attempt = Attempt { broker: self, request, credentials, proof, keys: self.keys.get(), deadline };
             // Most requests are for a new ID, under grants that have not changed. The first attempt assumes both and
             // reads nothing, as the insert checks them anyway. That saves two round trips to Postgres.
             let outcome = if is_first && attempt.try_acquire_for_new_id() {
@@ -58,6 +58,10 @@ impl Broker {
             }
             if !is_first {
                 tokio::time::sleep(backoff(number - 1, timing::FIRST_RACE_PAUSE, timing::MAX_RACE_PAUSE)).await;
+            }
+            // A repeat always gets this far, and need not be authorized twice unless it relied on the cache.
+            if !is_first || attempt.proof.cached_grants_revision().is_some() {
+                attempt.proof = Box::pin(authorize(Freshness::Current)).await?;
             }
             number += 1;
         }

@@ -1,7 +1,5 @@
 //! Making one token in Consul, by a create or by a login. Its row is on record already.
 
-use std::time::Duration;
-
 use super::{
     attempt::{Attempt, Delivery},
     plan::{Action, Step},
@@ -17,8 +15,6 @@ use crate::{
         timing,
     },
 };
-
-const STALE_READ_INTERVAL: Duration = Duration::from_millis(100);
 
 /// What came of one step. Even a step that failed may have left a token in Consul.
 pub struct Minted {
@@ -69,7 +65,7 @@ impl Attempt<'_> {
             deployment: self.broker.deployment,
             allocation: row.allocation.clone(),
             task: row.task.clone(),
-            attempt: row.origin.auth_method().map(|_| row.id),
+            login_id: row.origin.auth_method().map(|_| row.id),
         }
     }
 
@@ -120,7 +116,7 @@ impl Attempt<'_> {
     async fn wait_for_followers(&self, cluster: &Cluster, secret: &Secret) -> Result<()> {
         let known = async {
             while cluster.as_caller(secret).token_self_stale().await.is_err() {
-                tokio::time::sleep(STALE_READ_INTERVAL).await;
+                tokio::time::sleep(timing::POLL_INTERVAL).await;
             }
         };
         tokio::time::timeout_at((self.deadline - timing::LOGIN_COMMIT_RESERVE).into(), known).await.map_err(|_| {

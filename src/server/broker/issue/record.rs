@@ -25,8 +25,8 @@ use crate::{
 
 impl Attempt<'_> {
     /// Takes the permits for an attempt that only assumes the ID to be new. If it is not, they are wasted, so they
-    /// must be free at once. Logins are too scarce for that. A global grant may be refused for its terms, and that
-    /// must not happen on a cached one.
+    /// must be free at once, and they must not be the scarcer ones for logins. A global grant is left out too:
+    /// planning for one can fail for good, and that answer must not rest on a grant from the cache.
     pub fn try_acquire_for_new_id(&self) -> bool {
         let is_plain = |(task, grant): (&Task, Option<&Grant>)| {
             task.login().is_none() && grant.is_none_or(|grant| !grant.terms.global)

@@ -20,8 +20,6 @@ use crate::server::{
     timing,
 };
 
-const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(100);
-
 impl Broker {
     /// The background job. Most of its passes only see that no run is due.
     pub async fn reconcile_if_due(&self, cluster: &Cluster) -> Result<JobOutcome> {
@@ -80,7 +78,7 @@ impl Broker {
                 return Ok(found);
             }
             self.check_not_draining()?;
-            tokio::time::sleep(LOCK_POLL_INTERVAL).await;
+            tokio::time::sleep(timing::POLL_INTERVAL).await;
         }
         Err(Error::Unavailable(format!("another pass over cluster {} is still running; try again", cluster.name)))
     }

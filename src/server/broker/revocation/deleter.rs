@@ -1,6 +1,6 @@
 //! Taking one cluster's tokens from the queue, and starting their deletions.
 //!
-//! While the cluster is out, each pass tries only one token, to learn when it is back.
+//! While the cluster is failing, each pass tries only one token, to learn when it is back.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -13,7 +13,7 @@ use uuid::Uuid;
 
 use super::{
     Settler,
-    report::{Claim, OutageDetector, Report, Sighting},
+    report::{Claim, FailureStreak, Report, Sighting},
 };
 use crate::{
     model::{AuthMethodName, Scope, Token},
@@ -35,7 +35,7 @@ pub struct Deleter {
     /// One for each deletion that may run at a time.
     slots: Arc<Semaphore>,
     reports: mpsc::Sender<Report>,
-    outage: Arc<OutageDetector>,
+    streak: Arc<FailureStreak>,
     stop: CancellationToken,
 }
 
@@ -43,10 +43,10 @@ impl Deleter {
     /// Once `stop` is cancelled, it starts no more deletions.
     pub fn with_settler(broker: &Arc<Broker>, cluster: &Arc<Cluster>, stop: CancellationToken) -> (Self, Settler) {
         let (reports, inbox) = mpsc::channel(BATCH_SIZE);
-        let outage = Arc::<OutageDetector>::default();
-        let settler = Settler::new(broker.clone(), cluster.clone(), inbox, outage.clone());
+        let streak = Arc::<FailureStreak>::default();
+        let settler = Settler::new(broker.clone(), cluster.clone(), inbox, streak.clone());
         let slots = Arc::new(Semaphore::new(broker.settings.revoke_parallelism as usize));
-        (Self { broker: broker.clone(), cluster: cluster.clone(), slots, reports, outage, stop }, settler)
+        (Self { broker: broker.clone(), cluster: cluster.clone(), slots, reports, streak, stop }, settler)
     }
 
     /// Resolves when this replica has queued something.
@@ -59,11 +59,11 @@ impl Deleter {
         if !cluster.is_up() {
             return Ok(JobOutcome::default());
         }
-        let is_out = self.outage.is_out();
+        let is_failing = self.streak.is_failing();
         // One second's worth, so that the other replicas find something to do.
         let limit = cluster.writes_per_second().unwrap_or(BATCH_SIZE).min(BATCH_SIZE);
         let claim = Arc::new(Claim { id: Uuid::new_v4(), consul: cluster.management_client().await? });
-        let tokens = if is_out {
+        let tokens = if is_failing {
             queue.claim_easiest(&cluster.name, claim.consul.datacenter(), claim.id).await?
         } else {
             queue.claim(&cluster.name, claim.consul.datacenter(), claim.id, limit).await?
@@ -82,11 +82,11 @@ impl Deleter {
         if !untried.is_empty() {
             queue.unclaim(&untried, claim.id).await?;
         }
-        // Each release wakes this job, and must not become one more call to a cluster that is out.
-        if is_out && claimed > 0 {
+        // Each release wakes this job, and must not become one more call to a cluster that is failing.
+        if is_failing && claimed > 0 {
             tokio::time::sleep(timing::JOB_INTERVAL / 2).await;
         }
-        Ok(JobOutcome { done: claimed - untried.len(), more: claimed == limit && !self.outage.is_out() })
+        Ok(JobOutcome { done: claimed - untried.len(), more: claimed == limit && !self.streak.is_failing() })
     }
 
     /// Starts as many as time and the cluster allow, and returns the IDs of the rest.
@@ -96,7 +96,7 @@ impl Deleter {
         while let Some((accessor, token)) = tokens.next() {
             let slot = timeout_at(deadline, self.acquire_slot_and_permit()).await.ok().flatten();
             let must_stop =
-                self.stop.is_cancelled() || Instant::now() > deadline || (started_any && self.outage.is_out());
+                self.stop.is_cancelled() || Instant::now() > deadline || (started_any && self.streak.is_failing());
             let Some(slot) = slot.filter(|_| !must_stop) else {
                 return [token.id].into_iter().chain(tokens.map(|(_, token)| token.id)).collect();
             };

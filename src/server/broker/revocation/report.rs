@@ -16,8 +16,8 @@ use crate::{
     },
 };
 
-/// After this many failures that were the cluster's, with no success between them, the cluster is taken to be out.
-const OUTAGE_STREAK: u32 = 8;
+/// After this many failures that were the cluster's, with no success between them, the cluster is taken to be failing.
+const LONG_STREAK: u32 = 8;
 
 /// The tokens that one pass took from the queue share its ID, and the client with which they are deleted.
 pub struct Claim {
@@ -41,19 +41,19 @@ pub enum Sighting {
 
 /// Counts the failures in a row that were the whole cluster's, and not one token's.
 #[derive(Default)]
-pub struct OutageDetector(AtomicU32);
+pub struct FailureStreak(AtomicU32);
 
-impl OutageDetector {
-    pub fn is_out(&self) -> bool {
-        self.0.load(Ordering::Relaxed) >= OUTAGE_STREAK
+impl FailureStreak {
+    pub fn is_failing(&self) -> bool {
+        self.0.load(Ordering::Relaxed) >= LONG_STREAK
     }
 
     pub fn note_failures(&self, count: usize) {
         self.0.fetch_add(count as u32, Ordering::Relaxed);
     }
 
-    /// Returns whether that ends an outage.
+    /// Returns whether that ends a long streak.
     pub fn note_success(&self) -> bool {
-        self.0.swap(0, Ordering::Relaxed) >= OUTAGE_STREAK
+        self.0.swap(0, Ordering::Relaxed) >= LONG_STREAK
     }
 }

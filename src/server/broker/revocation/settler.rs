@@ -9,14 +9,14 @@ use futures::future::join_all;
 use tokio::{sync::mpsc, time::Instant};
 use uuid::Uuid;
 
-use super::report::{Claim, OutageDetector, Report, Sighting};
+use super::report::{Claim, FailureStreak, Report, Sighting};
 use crate::{
     consul,
     model::{Token, backoff},
     server::{
         broker::{Broker, JobOutcome},
         clusters::Cluster,
-        error::Result,
+        error::{Error, Result},
         store::{BATCH_SIZE, FailedDeletion, LoginResult},
         timing,
     },
@@ -29,7 +29,8 @@ pub struct Settler {
     /// Taken from the inbox, and not settled yet.
     arrived: Vec<Report>,
     next_pass: Instant,
-    outage: Arc<OutageDetector>,
+    last_failure: Option<(Instant, Error)>,
+    streak: Arc<FailureStreak>,
 }
 
 impl Settler {
@@ -37,9 +38,9 @@ impl Settler {
         broker: Arc<Broker>,
         cluster: Arc<Cluster>,
         inbox: mpsc::Receiver<Report>,
-        outage: Arc<OutageDetector>,
+        streak: Arc<FailureStreak>,
     ) -> Self {
-        Self { broker, cluster, inbox, arrived: Vec::new(), next_pass: Instant::now(), outage }
+        Self { broker, cluster, inbox, arrived: Vec::new(), next_pass: Instant::now(), last_failure: None, streak }
     }
 
     /// Resolves when there are reports, and they have had time to gather.
@@ -61,16 +62,24 @@ impl Settler {
             self.arrived.push(report);
         }
         let done = self.arrived.len();
-        if done > 0 {
-            self.next_pass = Instant::now() + timing::SETTLE_INTERVAL;
+        if done == 0 {
+            // Having nothing to do does not show that a failure is over. Its tokens come back when their claim lapses.
+            let is_recent = |(at, _): &(Instant, Error)| at.elapsed() < 2 * timing::CLAIM_DURATION;
+            return self
+                .last_failure
+                .clone()
+                .filter(is_recent)
+                .map_or(Ok(JobOutcome::default()), |(_, error)| Err(error));
         }
+        self.next_pass = Instant::now() + timing::SETTLE_INTERVAL;
         let mut by_claim = BTreeMap::<Uuid, (Arc<Claim>, Vec<(Token, Sighting)>)>::new();
         for Report { claim, token, sighting } in self.arrived.drain(..) {
             by_claim.entry(claim.id).or_insert_with(|| (claim, Vec::new())).1.push((token, sighting));
         }
         let settling: Vec<_> = by_claim.into_values().map(|(claim, sightings)| self.settle(claim, sightings)).collect();
-        join_all(settling).await.into_iter().collect::<Result<()>>()?;
-        Ok(JobOutcome { done, more: false })
+        let settled = join_all(settling).await.into_iter().collect::<Result<()>>();
+        self.last_failure = settled.clone().err().map(|error| (Instant::now(), error));
+        settled.map(|()| JobOutcome { done, more: false })
     }
 
     async fn settle(&self, claim: Arc<Claim>, sightings: Vec<(Token, Sighting)>) -> Result<()> {
@@ -101,12 +110,15 @@ impl Settler {
         tracing::warn!(cluster, tokens = failed.len(), first = %first.id, %error, "deletions failed and will be tried again");
         self.broker.metrics.revocation_failures_total.with_label_values(&[cluster]).inc_by(failed.len() as u64);
         // A global token also fails while only its primary datacenter is out, so it says nothing of this cluster.
-        self.outage
+        self.streak
             .note_failures(failed.iter().filter(|(token, error)| is_the_clusters(error) && !token.global).count());
 
         let postponed = |(token, error): (Token, consul::Error)| {
-            let longest =
-                if is_the_clusters(&error) { timing::MAX_DELETION_RETRY_IN_OUTAGE } else { timing::MAX_DELETION_RETRY };
+            let longest = if is_the_clusters(&error) {
+                timing::MAX_DELETION_RETRY_FOR_CLUSTER
+            } else {
+                timing::MAX_DELETION_RETRY
+            };
             let retry_in = backoff(token.failures, timing::FIRST_DELETION_RETRY, longest);
             FailedDeletion { id: token.id, retry_in, error: error.to_string() }
         };
@@ -118,7 +130,7 @@ impl Settler {
         if gone.is_empty() {
             return Ok(());
         }
-        if self.outage.note_success() {
+        if self.streak.note_success() {
             self.cluster.deletions_due.notify_one();
         }
         let ids: Vec<_> = gone.iter().map(|token| token.id).collect();
