@@ -18,6 +18,7 @@ enum Case {
     Hold,
     RevokeOverdue,
     Reconcile,
+    Rotation,
     RevokeDryRun,
     Revoke,
 }
@@ -41,7 +42,15 @@ impl Case {
             Self::Hold => &["lease_summarize_overdue", "lease_count_silent_owners", "lease_count_owners"],
             Self::RevokeOverdue => &["lease_page_overdue", "allocation_count_tokens", "allocation_end"],
             Self::Reconcile => &["token_list", "token_read", "token_set_state", "queue_add_again", "queue_add_orphans"],
-            Self::RevokeDryRun => &["allocation_list_by_token", "allocation_count_tokens"],
+            Self::Rotation => &[
+                "rotation_request",
+                "summary_rotation",
+                "allocation_list_excess_lingering",
+                "allocation_hasten",
+                "catalog_schedule",
+                "catalog_list_tokens",
+            ],
+            Self::RevokeDryRun => &["allocation_list_by_token", "allocation_count_tokens", "catalog_list_sites"],
             Self::Revoke => &["allocation_list_by_token", "allocation_end", "queue_add"],
         }
     }
@@ -129,6 +138,23 @@ async fn reconciling_reads_a_large_record_a_batch_at_a_time() {
         assert_eq!(json!([pass["recovered"], pass["resurrected"], pass["orphans_deleted"]]), json!([1, 1, 1]));
     };
     server.check(Case::Reconcile, every_finding).await;
+}
+
+#[tokio::test]
+async fn rotating_and_lingering_read_only_what_they_touch() {
+    let server = Server::seeded().await;
+    let Server { stack, broker } = &server;
+    let rotate_and_linger = async {
+        let rotation = broker.post("/v1/rotations").token(&stack.admin).json(json!({"node": "seed-81", "over": "1m"}));
+        assert_eq!(rotation.await.expect(200)["allocations"], 20);
+        let body = json!({"node": "web-01", "tasks": [{"name": "app", "kind": "connect-native:web"}]});
+        let issued = broker.allocate("a", &stack.node, &body).await.expect(201);
+        broker.delete("/v1/allocations/a?after=5m").lease_key(issued.lease_key()).await.expect(202);
+        assert_eq!(server.revoke(json!({"node": "web-01"})).await, 1);
+        eventually("the catalog is cleared", async || stack.status(broker).await["catalog_backlog_seconds"].is_null())
+            .await;
+    };
+    server.check(Case::Rotation, rotate_and_linger).await;
 }
 
 #[tokio::test]

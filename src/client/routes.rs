@@ -7,11 +7,11 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::{error::Error, failover::Calls};
 use crate::{
-    model::{AllocationId, GrantName},
+    model::{AllocationId, GrantName, Span},
     wire::{
         Allocation, AllocationQuery, AllocationRequest, AuditEvent, AuditQuery, Grant, GrantDeleteQuery, GrantQuery,
         GrantRequest, IssuedAllocation, Page, PolicyCheck, PolicyCheckRequest, ReconcileRequest, Reconciled,
-        RevocationRequest, Revoked, Status, Token, TokenQuery,
+        ReleaseQuery, RevocationRequest, Revoked, Rotated, RotationRequest, Status, Token, TokenQuery,
     },
 };
 
@@ -35,8 +35,9 @@ impl Calls<'_> {
         self.call(Method::POST, &path, |request| request.header("content-length", 0)).await
     }
 
-    pub async fn allocation_release(&self, id: &AllocationId) -> Result<Allocation> {
-        self.call(Method::DELETE, &format!("/v1/allocations/{id}"), identity).await
+    pub async fn allocation_release(&self, id: &AllocationId, after: Option<Span>) -> Result<Allocation> {
+        let query = ReleaseQuery { after, keep_catalog: None };
+        self.call(Method::DELETE, &format!("/v1/allocations/{id}"), |request| request.query(&query)).await
     }
 
     pub async fn allocation_list(&self, query: &AllocationQuery) -> Result<Page<Allocation>> {
@@ -69,6 +70,11 @@ impl Calls<'_> {
 
     pub async fn revoke(&self, body: &RevocationRequest) -> Result<Revoked> {
         self.sweep("/v1/revocations", body).await
+    }
+
+    /// An operator may not ask for the status, but its refusal also shows that a broker answers.
+    pub async fn rotate(&self, body: &RotationRequest) -> Result<Rotated> {
+        self.sweep("/v1/rotations", body).await
     }
 
     pub async fn reconcile(&self, body: &ReconcileRequest) -> Result<Reconciled> {

@@ -206,7 +206,7 @@ impl<'a> Calls<'a> {
         Ok(response.headers().get("date").and_then(|date| OffsetDateTime::parse(date.to_str().ok()?, &Rfc2822).ok()))
     }
 
-    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+    pub(super) fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let mut request = self.client.http.get().request(method, format!("{}{path}", self.client.base_url));
         if self.scope != Scope::default() || self.datacenter.is_some() {
             let (namespace, partition) = (self.scope.namespace.as_ref(), self.scope.partition.as_ref());
@@ -219,15 +219,20 @@ impl<'a> Calls<'a> {
         request
     }
 
-    fn write(&self, method: Method, path: &str, body: impl Serialize) -> RequestBuilder {
+    pub(super) fn write(&self, method: Method, path: &str, body: impl Serialize) -> RequestBuilder {
         self.request(method, path).json(&Scoped::new(body, self.scope.clone()))
     }
 
-    async fn json<T: DeserializeOwned>(&self, call: &'static str, request: RequestBuilder) -> Result<T> {
+    pub(super) async fn json<T: DeserializeOwned>(&self, call: &'static str, request: RequestBuilder) -> Result<T> {
         parse(&self.send(call, request, None).await?)
     }
 
-    async fn send(&self, call: &'static str, request: RequestBuilder, sent_secret: Option<&Secret>) -> Result<Bytes> {
+    pub(super) async fn send(
+        &self,
+        call: &'static str,
+        request: RequestBuilder,
+        sent_secret: Option<&Secret>,
+    ) -> Result<Bytes> {
         let exchange = async {
             let _connection = self.connection().await?;
             read_body(self.response(request, sent_secret).await?).await

@@ -1,5 +1,6 @@
 //! A thin client for Consul's ACL API. Every difference between versions ends here, as a typed [`Error`].
 
+mod catalog;
 mod client;
 mod endpoint;
 mod error;

@@ -150,6 +150,9 @@ pub enum Right {
     SidecarWrite(ServiceName, Scope),
     /// `service:write` on a random name, which only a catch-all rule or the default policy can give.
     AnyServiceWrite,
+    /// The same for `node:read`.
+    AnyNodeRead,
+    NodeRead(NodeName, Scope),
     NodeWrite(NodeName),
     /// `node:write` on this name with a random suffix, which only a prefix rule can give.
     NodePrefixWrite(NodeName),
@@ -178,6 +181,8 @@ impl Right {
             Self::ServiceWrite(service, scope) => ("service", service.to_string(), "write", scope),
             Self::SidecarWrite(service, scope) => ("service", format!("{service}-sidecar-proxy"), "write", scope),
             Self::AnyServiceWrite => ("service", random_hex::<8>(), "write", default),
+            Self::AnyNodeRead => ("node", random_hex::<8>(), "read", default),
+            Self::NodeRead(node, scope) => ("node", node.to_string(), "read", scope),
             Self::NodeWrite(node) => ("node", node.to_string(), "write", default),
             Self::NodePrefixWrite(node) => ("node", format!("{node}{}", random_hex::<8>()), "write", default),
             Self::AclRead => ("acl", String::new(), "read", default),

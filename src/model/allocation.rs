@@ -36,6 +36,8 @@ pub struct Allocation {
     pub expires_at: Option<OffsetDateTime>,
     pub created_at: OffsetDateTime,
     pub ended_at: Option<OffsetDateTime>,
+    /// The time at which someone has asked for it to be rotated.
+    pub rotation_requested_for: Option<OffsetDateTime>,
     /// The database's time when this was read.
     pub read_at: OffsetDateTime,
 }
@@ -68,6 +70,8 @@ pub struct AllocationDraft {
     pub tasks: Vec<TaskShape>,
     pub tokens: Vec<TokenDraft>,
     pub node: Option<NodeName>,
+    /// Whether the caller showed a token that is that node's alone.
+    pub node_proven: bool,
     pub owner: Owner,
     pub creator: Option<Principal>,
     pub lease_key_digest: Digest,
@@ -98,6 +102,7 @@ impl AllocationDraft {
             expires_at: None,
             created_at: now,
             ended_at: None,
+            rotation_requested_for: None,
             read_at: now,
         }
     }

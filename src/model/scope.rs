@@ -27,10 +27,13 @@ impl std::fmt::Display for Scope {
 impl Scope {
     /// Whether both name one place, however they spell the default.
     pub fn same_as(&self, other: &Self) -> bool {
-        fn spelled(part: &Option<impl AsRef<str>>) -> &str {
-            part.as_ref().map_or("default", AsRef::as_ref)
-        }
-        spelled(&self.namespace) == spelled(&other.namespace) && spelled(&self.partition) == spelled(&other.partition)
+        self.spelled_out() == other.spelled_out()
+    }
+
+    /// The namespace and the partition.
+    pub fn spelled_out(&self) -> [&str; 2] {
+        [self.namespace.as_ref().map(AsRef::as_ref), self.partition.as_ref().map(AsRef::as_ref)]
+            .map(|part| part.unwrap_or("default"))
     }
 
     /// Spells out the default for each part that `token_home` has. Enterprise reports those parts on its tokens, and

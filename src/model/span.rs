@@ -7,7 +7,8 @@ use super::{Invalid, text::serde_as_text};
 const DAY: u64 = 24 * 60 * 60;
 
 /// A duration as people write it: `90s`, `1h30m`, `7d`. At most 100 years, so that no clock overflows with it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, utoipa::ToSchema)]
+#[schema(value_type = String, example = "10m")]
 pub struct Span(pub Duration);
 
 impl FromStr for Span {
@@ -75,6 +76,7 @@ impl fmt::Display for Lease {
     }
 }
 
+serde_as_text!(Span);
 serde_as_text!(Lease);
 
 #[cfg(test)]

@@ -27,6 +27,11 @@ pub struct Token {
     pub origin: Origin,
     /// Whether it is past the expiry that its auth method gave it.
     pub expired: bool,
+    /// Whether it is live, and its grant has since changed its roles, policies or `global`, no longer covers its node,
+    /// or is deleted.
+    pub stale: bool,
+    /// While it lingers after a delayed release, when it will be deleted.
+    pub delete_at: Option<OffsetDateTime>,
     pub created_at: OffsetDateTime,
     /// How many deletions have failed in a row, and why the last one did.
     pub failures: u32,
@@ -97,6 +102,8 @@ pub struct TokenDraft {
     pub scope: Scope,
     pub global: bool,
     pub grant: Option<GrantRef>,
+    /// The draft may be recorded only while its grant still has this version.
+    pub grant_version: Option<i64>,
     pub origin: Origin,
 }
 
@@ -116,6 +123,8 @@ impl TokenDraft {
             grant: self.grant,
             origin: self.origin,
             expired: false,
+            stale: false,
+            delete_at: None,
             created_at: now,
             failures: 0,
             last_error: None,

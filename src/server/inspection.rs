@@ -26,6 +26,6 @@ impl Inspection {
     }
 
     pub async fn summary(&self) -> Result<Arc<Summary>> {
-        Ok(Store::new(&self.0).summaries.read().await?)
+        Ok(Store::new(&self.0).summaries.read(None).await?)
     }
 }

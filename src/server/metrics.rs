@@ -1,8 +1,8 @@
 //! Every metric, defined in one place. Label values come from fixed sets and the settings, never from a caller.
 
 use prometheus::{
-    GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result, TextEncoder,
-    core::Collector,
+    Gauge, GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result,
+    TextEncoder, core::Collector,
 };
 
 const SECONDS: [f64; 13] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0];
@@ -25,6 +25,7 @@ metric_types! {
     IntCounterVec = IntCounterVec::new;
     IntGaugeVec = IntGaugeVec::new;
     GaugeVec = GaugeVec::new;
+    Gauge = |options, _| Gauge::with_opts(options);
     IntGauge = |options, _| IntGauge::with_opts(options);
     HistogramVec = |options, labels| HistogramVec::new(HistogramOpts::from(options).buckets(SECONDS.into()), labels);
 }
@@ -67,6 +68,10 @@ metrics! {
     revocations_total: IntCounterVec ["cluster", "handed_out"] "Tokens that this replica confirmed gone.";
     revocation_failures_total: IntCounterVec ["cluster"] "Deletions that failed and will be tried again.";
     revocation_oldest_age_seconds: GaugeVec ["cluster"] "How long the oldest revocation has waited, or 0.";
+    catalog_removal_oldest_age_seconds: Gauge [] "How long the oldest removal from the catalog has waited, or 0.";
+    rotations_overdue: IntGauge [] "Live allocations that are past their time for rotation.";
+    rotation_overdue_seconds: Gauge [] "How long the most overdue rotation has been due, or 0.";
+    oldest_token_age_seconds: Gauge [] "The age of the oldest live allocation, or 0.";
     expiry_held: IntGauge [] "1 while overdue leases are not being ended because too many holders are silent.";
     orphans: IntGaugeVec ["cluster"] "Tokens of this deployment with no record, as of the last reconcile pass.";
     reconcile_age_seconds: GaugeVec ["cluster"] "Time since the last whole reconcile pass, or this replica's start.";

@@ -108,6 +108,11 @@ pub const MAX_DELETION_RETRY: Duration = seconds(5 * 60);
 /// The longest wait if the whole cluster was at fault, so that work resumes soon after it recovers.
 pub const MAX_DELETION_RETRY_FOR_CLUSTER: Duration = seconds(3);
 
+/// The longest that tokens may linger in Consul after a delayed release.
+pub const MAX_LINGER: Duration = seconds(10 * 60);
+/// How long the preview of a revocation spends on looking up entries in the catalog.
+pub const CATALOG_PREVIEW_TIMEOUT: Duration = seconds(5);
+
 // Reconciling
 
 /// How long a replica has a cluster's reconcile lock, unless it extends it.

@@ -7,7 +7,7 @@ use time::OffsetDateTime;
 use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
 
-use super::MaybeKnown;
+use super::{MaybeKnown, RotationStatus};
 use crate::model::{AllocationId, ClusterName, GrantName, NodeName, ServiceName, TaskName, TokenState};
 
 /// Ends the allocations that match all of the filters given, or else those that are `overdue`.
@@ -21,16 +21,45 @@ pub struct RevocationRequest {
     pub accessor_id: Option<Uuid>,
     /// Lets held expiries through: what is overdue now ends as `expired`.
     pub overdue: Option<bool>,
+    /// Leave the services' entries in Consul's catalog.
+    // It is left out unless it is set, as an older broker would refuse the field.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keep_catalog: Option<bool>,
     /// Only count.
     pub dry_run: Option<bool>,
 }
 
 /// What was ended. Its tokens leave Consul in the background.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[schema(example = json!({"allocations": 3, "tokens": 4}))]
 pub struct Revoked {
     pub allocations: u64,
     pub tokens: u64,
+    /// In a dry run, what would then be removed from Consul's catalog. Otherwise, only where that is skipped.
+    /// It is left out if there is nothing to say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub catalog: Option<CatalogPreview>,
+}
+
+/// A service and its sidecar are removed from a proven node when its last live token there is revoked.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct CatalogPreview {
+    pub entries: Vec<CatalogEntry>,
+    /// There may be more entries than these: at most 100 services on nodes are looked up, for at most 5 s.
+    pub partial: bool,
+    /// The clusters whose entries could not be looked up, and why. They will be removed all the same.
+    pub unknown: BTreeMap<String, String>,
+    /// The clusters whose entries will stay, and why.
+    pub skipped: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct CatalogEntry {
+    pub cluster: ClusterName,
+    pub node: NodeName,
+    /// The token's service, also for the entry of its sidecar.
+    pub service: ServiceName,
+    pub service_id: String,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
@@ -118,6 +147,11 @@ pub struct Status {
     /// Overdue leases are not being ended, because too many holders are silent at once.
     pub expiry_held: bool,
     pub backlog: Backlog,
+    /// How long the oldest removal from Consul's catalog has waited. `null` if none is waiting.
+    #[serde(default)]
+    pub catalog_backlog_seconds: Option<f64>,
+    #[serde(default)]
+    pub rotation: RotationStatus,
     pub replicas: Vec<ReplicaStatus>,
     pub clusters: Vec<ClusterStatus>,
     pub keys: Vec<KeyStatus>,
@@ -125,7 +159,7 @@ pub struct Status {
     pub loops: Vec<LoopStatus>,
 }
 
-/// Tokens that wait to be deleted.
+/// Tokens that wait to be deleted. Those that linger after a delayed release are counted, but have no age yet.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 pub struct Backlog {
     pub tokens: u64,

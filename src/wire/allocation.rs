@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::MaybeKnown;
 use crate::model::{
     AllocationId, AllocationState, AuthMethodName, ClusterName, EndReason, GrantName, Kind, Lease, NamespaceName,
-    NodeName, PartitionName, Secret, ServiceName, TaskName, TokenState,
+    NodeName, PartitionName, Secret, ServiceName, Span, TaskName, TokenState,
 };
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -70,6 +70,12 @@ pub struct Allocation {
     pub created_at: OffsetDateTime,
     #[serde(with = "time::serde::rfc3339::option")]
     pub ended_at: Option<OffsetDateTime>,
+    /// When its holder should get a new allocation, and then release this one. `null` if never.
+    #[serde(default, with = "time::serde::rfc3339::option")]
+    pub rotate_at: Option<OffsetDateTime>,
+    /// The same as a duration from now, for holders whose clock may be wrong. `0s` once it is due.
+    #[serde(default)]
+    pub rotate_in: Option<Span>,
     /// One for each task, in the order asked.
     pub tokens: Vec<Token>,
 }
@@ -108,6 +114,12 @@ pub struct Token {
     pub auth_method: Option<AuthMethodName>,
     #[serde(with = "time::serde::rfc3339")]
     pub created_at: OffsetDateTime,
+    /// Its grant has since changed its roles, policies or `global`, no longer covers its node, or is deleted.
+    #[serde(default)]
+    pub stale: bool,
+    /// While it lingers after a delayed release, when it will be deleted.
+    #[serde(default, with = "time::serde::rfc3339::option")]
+    pub delete_at: Option<OffsetDateTime>,
     /// Why its last deletion failed, while it is `revoking`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_error: Option<String>,
@@ -122,6 +134,8 @@ pub struct AllocationQuery {
     pub state: Option<AllocationState>,
     pub grant: Option<GrantName>,
     pub cluster: Option<ClusterName>,
+    /// Only those that are stale, or with `false`, those that are not.
+    pub stale: Option<bool>,
     #[param(minimum = 1, maximum = 1000, default = 100)]
     pub limit: Option<u16>,
     /// The `next` of the page before.
@@ -138,8 +152,21 @@ pub struct TokenQuery {
     pub grant: Option<GrantName>,
     pub cluster: Option<ClusterName>,
     pub accessor_id: Option<Uuid>,
+    /// Only those that are stale, or with `false`, those that are not.
+    pub stale: Option<bool>,
     #[param(minimum = 1, maximum = 1000, default = 100)]
     pub limit: Option<u16>,
     /// The `next` of the page before.
     pub after: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct ReleaseQuery {
+    /// Delete its tokens only after this long, at most 10m. A later request can shorten that, and never lengthen it.
+    #[param(value_type = Option<String>, example = "90s")]
+    pub after: Option<Span>,
+    /// For an administrator: leave the service's entries in Consul's catalog.
+    pub keep_catalog: Option<bool>,
 }

@@ -81,4 +81,6 @@ pub struct GrantQuery {
 pub struct GrantDeleteQuery {
     /// Also end the allocations that got a token through it.
     pub revoke: Option<bool>,
+    /// With `revoke`: leave their entries in Consul's catalog.
+    pub keep_catalog: Option<bool>,
 }

@@ -8,6 +8,7 @@ mod grant;
 mod maybe_known;
 mod page;
 mod problem;
+mod rotation;
 
 pub use admin::*;
 pub use allocation::*;
@@ -15,6 +16,7 @@ pub use grant::*;
 pub use maybe_known::MaybeKnown;
 pub use page::*;
 pub use problem::*;
+pub use rotation::*;
 
 pub const TOKEN_HEADER: &str = "x-consul-token";
 pub const LEASE_KEY_HEADER: &str = "x-lease-key";

@@ -45,6 +45,7 @@ const ROUTES: &[(&str, &str, [u16; 13])] = &[
     ("GET",    "/v1/audit",                  [401, 401, 401, 401, 401, 401, 403, 403, 403, 403, 403, 200, 200]),
     ("GET",    "/v1/status",                 [401, 401, 401, 401, 401, 401, 403, 403, 403, 403, 403, 200, 200]),
     ("POST",   "/v1/revocations",            [401, 401, 401, 401, 401, 401, 403, 403, 403, 403, 403, 403, 200]),
+    ("POST",   "/v1/rotations",              [401, 401, 401, 401, 401, 401, 403, 403, 403, 403, 200, 403, 200]),
     ("POST",   "/v1/reconcile",              [401, 401, 401, 401, 401, 401, 403, 403, 403, 403, 403, 403, 200]),
     ("POST",   "/v1/acl/login",              [401, 401, 401, 401, 401, 401, 401, 401, 401, 401, 401, 401, 401]),
     ("POST",   "/v1/acl/logout",             [401, 401, 403, 403, 401, 401, 403, 403, 403, 403, 403, 403, 403]),
@@ -61,6 +62,7 @@ fn body_for(method: &str, route: &str) -> Option<Value> {
         ("PUT", _) => json!({"service": "web", "node": "spare"}),
         (_, "/v1/policy/check") => json!({"service": "web"}),
         (_, "/v1/revocations") => json!({"node": "spare"}),
+        (_, "/v1/rotations") => json!({"service": "web", "node": "spare"}),
         (_, "/v1/reconcile") => json!({}),
         // No Consul token makes up for a bad JWT.
         (_, "/v1/acl/login") => {

@@ -11,6 +11,7 @@ mod newer_broker;
 mod output;
 mod prometheus;
 mod revoke;
+mod rotate;
 mod shape;
 #[path = "../support/mod.rs"]
 mod support;

@@ -111,3 +111,42 @@ async fn the_release_serves_through_the_migration_and_restarts_after_it() {
     }
     stack.consul.wait_until_clean().await;
 }
+
+#[tokio::test]
+async fn a_release_is_delayed_only_once_no_replica_would_miss_it_in_a_revocation() {
+    let Fleet { stack, mut old, new, .. } = Fleet::start().await;
+    let issued = new.allocate("a", &stack.node, &on_node("1h")).await.expect(201);
+    let delayed = |broker: &Broker| broker.delete("/v1/allocations/a?after=5s").lease_key(issued.lease_key());
+    for broker in [&old, &new] {
+        delayed(broker).await.problem(400, "invalid_request").naming("after");
+    }
+    assert!(old.terminate().await.success());
+    assert!(delayed(&new).await.expect(202)["tokens"][0]["delete_at"].is_string());
+
+    // After a roll-back, the release still deletes it.
+    drop(new);
+    old.restart().await;
+    stack.consul.wait_until_clean().await;
+}
+
+#[tokio::test]
+async fn a_token_is_stale_whichever_version_changed_its_grant_and_when() {
+    let grant = async |stack: &Stack, broker: &Broker, terms: Value| {
+        broker.put("/v1/grants/web").token(&stack.consul.management_token).json(terms).await.expect(200);
+    };
+    let before_the_upgrade = async |stack: &Stack, old: &Broker| {
+        stack.consul.create_policy("extra", "").await;
+        old.allocate("first", &stack.node, &on_node("1h")).await.expect(201);
+        grant(stack, old, json!({"service": "web", "node_prefix": "web-", "policies": ["extra"]})).await;
+        old.allocate("second", &stack.node, &on_node("1h")).await.expect(201);
+        grant(stack, old, json!({"service": "web", "node_prefix": "w", "policies": ["extra"]})).await;
+    };
+    let (Fleet { stack, old, new, .. }, ()) = Fleet::start_after(before_the_upgrade).await;
+    let stale = async || {
+        let tokens = new.list("/v1/tokens?stale=true", &stack.admin).await;
+        tokens.iter().map(|token| token["allocation"].clone()).collect::<Vec<_>>()
+    };
+    assert_eq!(stale().await, ["first"]);
+    grant(&stack, &old, json!({"service": "web", "node_prefix": "w"})).await;
+    assert_eq!(stale().await, ["first", "second"]);
+}

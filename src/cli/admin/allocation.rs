@@ -38,6 +38,9 @@ enum Action {
         /// Only those with a token in this cluster
         #[arg(long)]
         cluster: Option<ClusterName>,
+        /// Only those whose grant has changed, no longer covers their node, or is deleted
+        #[arg(long)]
+        stale: bool,
         #[command(flatten)]
         limit: Limit,
     },
@@ -54,8 +57,16 @@ impl Args {
         let caller = self.options.caller()?;
         let calls = caller.calls();
         match self.action {
-            Action::List { filters: Filters { node, service, grant }, state, cluster, limit } => {
-                let query = AllocationQuery { node, service, grant, state, cluster, ..Default::default() };
+            Action::List { filters: Filters { node, service, grant }, state, cluster, stale, limit } => {
+                let query = AllocationQuery {
+                    node,
+                    service,
+                    grant,
+                    state,
+                    cluster,
+                    stale: stale.then_some(true),
+                    ..Default::default()
+                };
                 let fetch = async |limit, after| {
                     calls.allocation_list(&AllocationQuery { limit, after, ..query.clone() }).await
                 };
@@ -80,13 +91,14 @@ fn describe(allocation: &Allocation) -> String {
         ("Lease", or_dash(allocation.lease)),
         ("Created", moment(allocation.created_at)),
         ("Expires", or_dash(allocation.expires_at.map(moment))),
+        ("Rotates", or_dash(allocation.rotate_at.map(moment))),
         ("Ended", or_dash(allocation.ended_at.map(moment))),
     ]);
     format!("{summary}\n{}", Token::table(&allocation.tokens))
 }
 
 impl Row for Allocation {
-    const HEADER: &[&str] = &["ID", "STATE", "NODE", "SERVICES", "CREATED", "EXPIRES"];
+    const HEADER: &[&str] = &["ID", "STATE", "NODE", "SERVICES", "CREATED", "EXPIRES", "ROTATES", "NOTE"];
 
     fn cells(&self) -> Vec<String> {
         vec![
@@ -96,6 +108,8 @@ impl Row for Allocation {
             joined(self.tokens.iter().filter_map(|token| token.service.as_ref()).collect::<BTreeSet<_>>()),
             moment(self.created_at),
             or_dash(self.expires_at.map(moment)),
+            or_dash(self.rotate_at.map(moment)),
+            or_dash(self.tokens.iter().any(|token| token.stale).then_some("stale")),
         ]
     }
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::{
     allocation, audit, check,
     failure::{exit_code, give_up},
-    grant, reconcile, revoke, status, token,
+    grant, reconcile, revoke, rotate, status, token,
 };
 
 #[derive(clap::Subcommand)]
@@ -18,6 +18,7 @@ pub enum Command {
     Allocation(allocation::Args),
     Token(token::Args),
     Revoke(revoke::Args),
+    Rotate(rotate::Args),
     Reconcile(reconcile::Args),
     Audit(audit::Args),
 }
@@ -31,6 +32,7 @@ impl Command {
             Self::Allocation(args) => args.run().await,
             Self::Token(args) => args.run().await,
             Self::Revoke(args) => args.run().await,
+            Self::Rotate(args) => args.run().await,
             Self::Reconcile(args) => args.run().await,
             Self::Audit(args) => args.run().await,
         };

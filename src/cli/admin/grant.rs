@@ -60,6 +60,9 @@ enum Action {
         /// Also end the allocations that got a token through it
         #[arg(long)]
         revoke: bool,
+        /// Leave their entries in Consul's catalog
+        #[arg(long, requires = "revoke")]
+        keep_catalog: bool,
     },
 }
 
@@ -108,8 +111,13 @@ impl Args {
                     async |limit, after| calls.grant_list(&GrantQuery { service: service.clone(), limit, after }).await;
                 caller.list(limit, fetch).await?;
             }
-            Action::Delete { name, revoke } => {
-                let ended = calls.grant_delete(&name, &GrantDeleteQuery { revoke: Some(revoke) }).await?;
+            Action::Delete { name, revoke, keep_catalog } => {
+                let ended = calls
+                    .grant_delete(
+                        &name,
+                        &GrantDeleteQuery { revoke: Some(revoke), keep_catalog: keep_catalog.then_some(true) },
+                    )
+                    .await?;
                 caller.show(&ended, |ended| match revoke {
                     true => format!("Deleted grant {name}, and ended {}.\n", revoke::summary(ended)),
                     false => format!("Deleted grant {name}. Tokens that came through it stay valid.\n"),

@@ -8,11 +8,13 @@ mod audit;
 mod caller;
 mod check;
 mod command;
+mod confirm;
 mod failure;
 mod flags;
 mod grant;
 mod reconcile;
 mod revoke;
+mod rotate;
 mod status;
 mod token;
 

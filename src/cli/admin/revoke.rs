@@ -2,17 +2,17 @@
 //! queue of tokens that the brokers have yet to delete from Consul.
 
 use std::{
-    io::{self, BufRead, Read},
     process::ExitCode,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 use uuid::Uuid;
 
 use super::{
     caller::{Options, Row},
+    confirm::confirm,
     failure::give_up,
     flags::Filters,
 };
@@ -20,8 +20,8 @@ use crate::{
     cli::output::{self, count},
     client::Calls,
     exit::TRY_LATER,
-    model::{Span, TokenState},
-    wire::{Backlog, RevocationRequest, Revoked, TokenQuery},
+    model::{Span, TokenState, printable},
+    wire::{Backlog, CatalogEntry, CatalogPreview, RevocationRequest, Revoked, TokenQuery},
 };
 
 const FILTERS: [&str; 4] = ["node", "service", "grant", "accessor_id"];
@@ -44,13 +44,16 @@ pub struct Args {
     /// In place of filters: those whose lease has run out, while expiry is held
     #[arg(long, conflicts_with_all = FILTERS)]
     overdue: bool,
+    /// Leave the services' entries in Consul's catalog
+    #[arg(long, conflicts_with = "overdue")]
+    keep_catalog: bool,
     /// Do not ask
     #[arg(long, short)]
     yes: bool,
     /// Only show what it would end
     #[arg(long)]
     dry_run: bool,
-    /// Return only once these tokens, and all that were queued before them, are gone from Consul
+    /// Return only once these tokens, and all that were queued before them, are gone from Consul, and its catalog is cleared
     #[arg(long)]
     wait: bool,
     /// How long to wait. After that it exits 75, and the brokers carry on
@@ -66,7 +69,15 @@ impl Args {
         let calls = caller.calls();
         let Filters { node, service, grant } = self.filters;
         let overdue = self.overdue.then_some(true);
-        let request = RevocationRequest { node, service, grant, accessor_id: self.accessor_id, overdue, dry_run: None };
+        let request = RevocationRequest {
+            node,
+            service,
+            grant,
+            accessor_id: self.accessor_id,
+            overdue,
+            keep_catalog: self.keep_catalog.then_some(true),
+            dry_run: None,
+        };
 
         if self.dry_run {
             let (matching, preview) = preview(calls, &request).await?;
@@ -74,7 +85,14 @@ impl Args {
         }
         let ended = if self.yes { calls.revoke(&request).await? } else { ask_and_revoke(calls, &request).await? };
         caller.show(&ended, |ended| format!("Ended {}.\n", summary(ended)))?;
-        if self.wait { wait_until_clean(calls, self.timeout).await } else { Ok(ExitCode::SUCCESS) }
+        let skipped = ended.catalog.as_ref().map(describe_skipped).unwrap_or_default();
+        output::tell(&skipped);
+        let when_done = if skipped.is_empty() && !self.keep_catalog {
+            "Consul is clean."
+        } else {
+            "The tokens are gone from Consul."
+        };
+        if self.wait { wait_until_clean(calls, self.timeout, when_done).await } else { Ok(ExitCode::SUCCESS) }
     }
 }
 
@@ -96,7 +114,7 @@ async fn ask_and_revoke(calls: Calls<'_>, request: &RevocationRequest) -> Result
         if agreed > 0 {
             output::tell("More match now.\n");
         }
-        confirm(&preview)?;
+        confirm(&preview, "revoked")?;
         agreed = matching.allocations;
     }
 }
@@ -115,28 +133,66 @@ async fn preview(calls: Calls<'_>, request: &RevocationRequest) -> Result<(Revok
             text += &format!("... and {unlisted} more\n");
         }
     }
-    Ok((matching, format!("{text}This would end {}.\n", summary(&matching))))
+    text.extend(matching.catalog.as_ref().map(describe_catalog));
+    text += &format!("This would end {}.\n", summary(&matching));
+    Ok((matching, text))
 }
 
-fn confirm(preview: &str) -> Result<()> {
-    output::tell(format_args!("{preview}Go ahead? [y/N] "));
-    let mut answer = String::new();
-    io::stdin().lock().take(100).read_line(&mut answer).context("cannot read the answer")?;
-    match answer.trim().to_lowercase().as_str() {
-        "y" | "yes" => Ok(()),
-        _ if answer.is_empty() => bail!("no answer, so nothing was revoked; a script passes --yes"),
-        _ => bail!("nothing was revoked"),
+fn describe_catalog(catalog: &CatalogPreview) -> String {
+    let mut text = String::new();
+    if !catalog.entries.is_empty() {
+        text += "
+These would then be removed from Consul's catalog, whichever token registered them. --keep-catalog leaves them.
+";
+        text += &Row::table(&catalog.entries);
+    }
+    if catalog.partial {
+        text += "... and more entries may be removed from the catalog
+";
+    }
+    for (cluster, why) in &catalog.unknown {
+        text += &printable(
+            &format!("Cannot show what would be removed from the catalog of cluster {cluster}: {why}"),
+            1000,
+        );
+        text += "
+";
+    }
+    text + &describe_skipped(catalog)
+}
+
+fn describe_skipped(catalog: &CatalogPreview) -> String {
+    let line = |(cluster, why)| {
+        printable(
+            &format!(
+                "Clearing the catalog of cluster {cluster} is skipped, so a revoked service may stay passing there: {why}"
+            ),
+            1000,
+        ) + "
+"
+    };
+    catalog.skipped.iter().map(line).collect()
+}
+
+impl Row for CatalogEntry {
+    const HEADER: &[&str] = &["NODE", "SERVICE", "ID", "CLUSTER"];
+
+    fn cells(&self) -> Vec<String> {
+        vec![self.node.to_string(), self.service.to_string(), self.service_id.clone(), self.cluster.to_string()]
     }
 }
 
-async fn wait_until_clean(calls: Calls<'_>, timeout: Span) -> Result<ExitCode> {
+async fn wait_until_clean(calls: Calls<'_>, timeout: Span, when_done: &str) -> Result<ExitCode> {
     let queued = Instant::now();
     // It draws on stderr, and only if that is a terminal.
     let bar = ProgressBar::new(0).with_style(ProgressStyle::with_template("Deleting {wide_bar} {pos}/{len}")?);
     let outcome = loop {
         let waited = queued.elapsed();
         let obstacle = match calls.status().await {
-            Ok(status) if is_clean(&status.backlog, waited) => break Ok(()),
+            Ok(status) if is_clean(&status.backlog, waited) => match status.catalog_backlog_seconds {
+                Some(oldest) if oldest >= waited.as_secs_f64() => "entries wait to be removed from the catalog".into(),
+                _ => break Ok(()),
+            },
             Ok(status) => {
                 let left = status.backlog.tokens;
                 let total = left.max(bar.length().unwrap_or(0));
@@ -156,7 +212,7 @@ async fn wait_until_clean(calls: Calls<'_>, timeout: Span) -> Result<ExitCode> {
     if let Err(obstacle) = outcome {
         return Ok(give_up(TRY_LATER, format_args!("Consul is not clean after {timeout}: {obstacle}")));
     }
-    output::tell("Consul is clean.\n");
+    output::tell(format_args!("{when_done}\n"));
     Ok(ExitCode::SUCCESS)
 }
 

@@ -9,7 +9,7 @@ use super::caller::{Options, Row};
 use crate::{
     cli::output::{count, fields, moment, or_dash},
     model::Span,
-    wire::{Backlog, ClusterStatus, KeyStatus, LoopStatus, ReplicaStatus, Status},
+    wire::{Backlog, ClusterStatus, KeyStatus, LoopStatus, ReplicaStatus, RotationStatus, Status},
 };
 
 /// Show tokens by state, the revocation backlog, clusters, replicas, keys and background loops
@@ -37,9 +37,19 @@ fn describe(status: &Status) -> String {
         ("Tokens", tokens.join(", ")),
         ("Backlog", backlog(&status.backlog)),
         ("Expiry", expiry.into()),
+        ("Rotation", rotation(&status.rotation)),
     ]);
     let Status { clusters, replicas, keys, loops, .. } = status;
     [summary, Row::table(clusters), Row::table(replicas), Row::table(keys), Row::table(loops)].join("\n")
+}
+
+fn rotation(rotation: &RotationStatus) -> String {
+    let span = |seconds: f64| Span(Duration::from_secs(seconds as u64));
+    let overdue = match rotation.overdue {
+        0 => "none overdue".into(),
+        overdue => format!("{overdue} overdue, the first by {}", span(rotation.longest_overdue_seconds)),
+    };
+    format!("{overdue}; the oldest token is {} old", span(rotation.oldest_token_seconds))
 }
 
 fn backlog(backlog: &Backlog) -> String {

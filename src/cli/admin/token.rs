@@ -11,7 +11,7 @@ use super::{
     flags::Filters,
 };
 use crate::{
-    cli::output::or_dash,
+    cli::output::{moment, or_dash},
     model::{ClusterName, TokenState},
     wire::{Token, TokenQuery},
 };
@@ -42,6 +42,9 @@ enum Action {
         /// Only the one with this accessor ID
         #[arg(long = "accessor", alias = "accessor-id", value_name = "ID")]
         accessor_id: Option<Uuid>,
+        /// Only those whose grant has changed, no longer covers their node, or is deleted
+        #[arg(long)]
+        stale: bool,
         #[command(flatten)]
         limit: Limit,
     },
@@ -50,9 +53,18 @@ enum Action {
 impl Args {
     pub async fn run(self) -> Result<ExitCode> {
         let caller = self.options.caller()?;
-        let Action::List { filters: Filters { node, service, grant }, state, cluster, accessor_id, limit } =
+        let Action::List { filters: Filters { node, service, grant }, state, cluster, accessor_id, stale, limit } =
             self.action;
-        let query = TokenQuery { node, service, grant, state, cluster, accessor_id, ..Default::default() };
+        let query = TokenQuery {
+            node,
+            service,
+            grant,
+            state,
+            cluster,
+            accessor_id,
+            stale: stale.then_some(true),
+            ..Default::default()
+        };
         let fetch = async |limit, after| caller.calls().token_list(&TokenQuery { limit, after, ..query.clone() }).await;
         caller.list(limit, fetch).await?;
         Ok(ExitCode::SUCCESS)
@@ -60,7 +72,7 @@ impl Args {
 }
 
 impl Row for Token {
-    const HEADER: &[&str] = &["ACCESSOR", "STATE", "SERVICE", "NODE", "CLUSTER", "ALLOCATION", "TASK", "ERROR"];
+    const HEADER: &[&str] = &["ACCESSOR", "STATE", "SERVICE", "NODE", "CLUSTER", "ALLOCATION", "TASK", "ERROR", "NOTE"];
 
     fn cells(&self) -> Vec<String> {
         vec![
@@ -72,6 +84,7 @@ impl Row for Token {
             self.allocation.to_string(),
             self.task.to_string(),
             or_dash(self.last_error.as_ref()),
+            or_dash(self.delete_at.map(|at| format!("until:{}", moment(at))).or(self.stale.then(|| "stale".into()))),
         ]
     }
 }

@@ -50,6 +50,17 @@ pub async fn check(report: &mut Report, name: &ClusterName, settings: &ClusterSe
         report.fail(subject, "the broker's token lacks acl:write", TOKEN_FIX);
     }
 
+    let catalog_rights = calls.authorize(&[Right::AnyServiceWrite, Right::AnyNodeRead], &own.home()).await;
+    if report.require(subject, catalog_rights, REACH_FIX)? == [true, true] {
+        report.ok(subject, "the broker's token can clear the catalog after a revocation");
+    } else {
+        report.warn(
+            subject,
+            "clearing the catalog after a revocation is skipped, so a revoked service may stay passing",
+            "give the broker's token write on services and read on nodes, as in deploy/consul/broker.hcl",
+        );
+    }
+
     if report.require(subject, client.allows_by_default().await, REACH_FIX)? {
         report.warn(
             subject,

@@ -120,7 +120,7 @@ pub async fn release(
     if answers::needs_release(&answer) {
         // With the disk full or read-only, the release is still better sent than not.
         mark_release_sent(disk, &record.id).await.unwrap_or_else(note);
-        answer = calls.allocation_release(&record.id).await;
+        answer = calls.allocation_release(&record.id, None).await;
     }
     let Removal::Over { was_revoked } = answers::of_release(record, answer)? else {
         mark_release_sent(disk, &record.id).await?;

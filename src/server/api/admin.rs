@@ -11,9 +11,10 @@ use super::{
     view,
 };
 use crate::{
+    model::Selection,
     server::{
         auth::policy,
-        broker::{AuditFilter, Broker, RevocationTarget, Selection},
+        broker::{AuditFilter, Broker, Catalog, RevocationTarget},
     },
     wire::{
         Allocation, AllocationQuery, AuditEvent, AuditQuery, Grant, GrantQuery, Page, ReconcileRequest, Reconciled,
@@ -33,12 +34,12 @@ pub async fn list_allocations(
     WithToken(credentials): WithToken,
     Query(query): Query<AllocationQuery>,
 ) -> Reply<Page<Allocation>> {
-    let AllocationQuery { node, service, state, grant, cluster, limit, after } = query;
-    let selection = Selection { node, service, grant, cluster, accessor: None };
+    let AllocationQuery { node, service, state, grant, cluster, stale, limit, after } = query;
+    let selection = Selection { node, service, grant, cluster, stale, ..Selection::default() };
     let (after, limit) = (cursor(after)?, page_size(limit)?);
     let proof = broker.auth.decide(&credentials, policy::inspect).await?;
     let page = broker.list_allocations(proof, selection, state, after, limit).await?;
-    Ok(axum::Json(view::page(page, view::allocation)))
+    Ok(axum::Json(view::page(page, |allocation| view::allocation(&broker.rotation_schedule, allocation))))
 }
 
 /// List tokens, by allocation
@@ -51,8 +52,8 @@ pub async fn list_tokens(
     WithToken(credentials): WithToken,
     Query(query): Query<TokenQuery>,
 ) -> Reply<Page<Token>> {
-    let TokenQuery { node, service, state, grant, cluster, accessor_id, limit, after } = query;
-    let selection = Selection { node, service, grant, cluster, accessor: accessor_id };
+    let TokenQuery { node, service, state, grant, cluster, accessor_id, stale, limit, after } = query;
+    let selection = Selection { node, service, grant, cluster, accessor: accessor_id, stale, ..Selection::default() };
     let (after, limit) = (cursor(after)?, page_size(limit)?);
     let proof = broker.auth.decide(&credentials, policy::inspect).await?;
     let page = broker.list_tokens(proof, selection, state, after, limit).await?;
@@ -112,6 +113,8 @@ pub async fn status(
 
 /// End allocations in bulk
 ///
+/// Tokens that linger after a delayed release go at once too. If that leaves a service with no live token on a proven
+/// node, the service and its sidecar are then removed from that node in Consul's catalog.
 /// Revoking is not banning: to keep a node out, remove its grant or its Consul token first.
 #[utoipa::path(
     post, path = "/v1/revocations", tag = "admin", request_body = RevocationRequest,
@@ -123,10 +126,10 @@ pub async fn revoke(
     _: NoQuery,
     Json(request): Json<RevocationRequest>,
 ) -> Reply<Revoked> {
-    let RevocationRequest { node, service, grant, accessor_id, overdue, dry_run } = request;
-    let selection = Selection { node, service, grant, cluster: None, accessor: accessor_id };
+    let RevocationRequest { node, service, grant, accessor_id, overdue, keep_catalog, dry_run } = request;
+    let selection = Selection { node, service, grant, accessor: accessor_id, ..Selection::default() };
     let target = match (selection != Selection::default(), overdue.unwrap_or(false)) {
-        (true, false) => RevocationTarget::Matching(selection),
+        (true, false) => RevocationTarget::Matching(Box::new(selection), Catalog::keep_if(keep_catalog)),
         (false, true) => RevocationTarget::Overdue,
         (true, true) => {
             return Err(Refusal::invalid("overdue", "cannot be combined with node, service, grant or accessor_id"));
@@ -137,7 +140,14 @@ pub async fn revoke(
         }
     };
     let proof = broker.auth.decide(&credentials, policy::administer).await?;
-    Ok(axum::Json(view::revoked(broker.revoke(proof, target, dry_run.unwrap_or(false)).await?)))
+    if dry_run == Some(true) {
+        let (matched, catalog) = broker.preview_revocation(proof, target).await?;
+        return Ok(axum::Json(view::revoked_with_catalog(matched, catalog)));
+    }
+    let clears_catalog = matches!(target, RevocationTarget::Matching(_, Catalog::Clear));
+    let ended = broker.revoke(proof, target).await?;
+    let skipped = (clears_catalog && ended.allocations > 0).then(|| broker.catalogs_out_of_reach());
+    Ok(axum::Json(view::revoked_with_catalog(ended, skipped)))
 }
 
 /// Compare Consul with the record now

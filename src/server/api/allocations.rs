@@ -1,6 +1,6 @@
 //! One allocation: issue, read, renew, release.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Extension,
@@ -11,7 +11,7 @@ use axum::{
 
 use super::{
     examples,
-    extract::{Json, NoQuery, PathName, trimmed_jwt},
+    extract::{Json, NoQuery, PathName, Query, trimmed_jwt},
     middleware::Subject,
     problem::Refusal,
     view,
@@ -20,10 +20,11 @@ use crate::{
     model::{self, AllocationId, IssueRequest, Login, Route, Scope, Secret, Task, TokenSource, default_cluster},
     server::{
         auth::{Credentials, policy},
-        broker::Broker,
+        broker::{Broker, Catalog, ReleaseOptions},
         error::Error,
+        timing::MAX_LINGER,
     },
-    wire::{Allocation, AllocationRequest, IssuedAllocation, TaskRequest},
+    wire::{Allocation, AllocationRequest, IssuedAllocation, ReleaseQuery, TaskRequest},
 };
 
 const MAX_TASKS: usize = 32;
@@ -57,7 +58,10 @@ pub async fn put(
 ) -> Response {
     let issue = async {
         let issued = broker.issue(issue_request(id.clone(), &credentials, request)?, credentials).await?;
-        Ok((if issued.first { StatusCode::CREATED } else { StatusCode::OK }, view::issued(issued)))
+        Ok((
+            if issued.first { StatusCode::CREATED } else { StatusCode::OK },
+            view::issued(&broker.rotation_schedule, issued),
+        ))
     };
     reply(issue.await, id)
 }
@@ -76,15 +80,16 @@ pub async fn get(
     _: NoQuery,
 ) -> Response {
     let proof = broker.auth.decide(&credentials, |facts| policy::read(facts, &id)).await;
-    reply_with(StatusCode::OK, proof.map(|proof| proof.into_allocation()), id)
+    reply_with(&broker, StatusCode::OK, proof.map(|proof| proof.into_allocation()), id)
 }
 
 /// End an allocation
 ///
 /// It ends as `released`, or as `revoked` when an administrator does it. Its tokens leave Consul in the background.
+/// `after` gets 400 while a replica of a version without it is running.
 #[utoipa::path(
     delete, path = "/v1/allocations/{id}", tag = "allocations", operation_id = "release_allocation",
-    params(("id" = AllocationId, Path)),
+    params(("id" = AllocationId, Path), ReleaseQuery),
     responses(
         (status = 202, description = "The ending is durable. Also on a repeat.", body = Allocation, example = json!(examples::ended())),
         (status = 404),
@@ -95,11 +100,19 @@ pub async fn release(
     State(broker): State<Arc<Broker>>,
     PathName(id): PathName<AllocationId>,
     credentials: Credentials,
-    _: NoQuery,
+    Query(ReleaseQuery { after, keep_catalog }): Query<ReleaseQuery>,
 ) -> Response {
-    let release =
-        async { broker.release(broker.auth.decide(&credentials, |facts| policy::release(facts, &id)).await?).await };
-    reply_with(StatusCode::ACCEPTED, release.await, id)
+    let options = ReleaseOptions {
+        delay: after.map_or(Duration::ZERO, |after| after.0),
+        catalog: Catalog::keep_if(keep_catalog),
+    };
+    if options.delay > MAX_LINGER {
+        return Refusal::invalid("after", "must be at most 10m").into_response();
+    }
+    let release = async {
+        broker.release(broker.auth.decide(&credentials, |facts| policy::release(facts, &id)).await?, options).await
+    };
+    reply_with(&broker, StatusCode::ACCEPTED, release.await, id)
 }
 
 /// Renew an allocation's lease
@@ -122,11 +135,21 @@ pub async fn renew(
 ) -> Response {
     let renew =
         async { broker.renew(broker.auth.decide(&credentials, |facts| policy::renew(facts, &id)).await?).await };
-    reply_with(StatusCode::OK, renew.await, id)
+    reply_with(&broker, StatusCode::OK, renew.await, id)
 }
 
-fn reply_with(status: StatusCode, outcome: Result<model::Allocation, Error>, id: AllocationId) -> Response {
-    reply(outcome.map(|allocation| (status, view::allocation(allocation))).map_err(Refusal::from), id)
+fn reply_with(
+    broker: &Broker,
+    status: StatusCode,
+    outcome: Result<model::Allocation, Error>,
+    id: AllocationId,
+) -> Response {
+    reply(
+        outcome
+            .map(|allocation| (status, view::allocation(&broker.rotation_schedule, allocation)))
+            .map_err(Refusal::from),
+        id,
+    )
 }
 
 fn reply(outcome: Result<(StatusCode, impl serde::Serialize), Refusal>, id: AllocationId) -> Response {

@@ -9,7 +9,7 @@ pub fn token() -> Value {
     json!({
         "allocation": "web.7f3a", "task": "proxy", "node": "web-01", "service": "web", "cluster": "default",
         "datacenter": "dc1", "namespace": null, "partition": null, "state": "active", "accessor_id": ACCESSOR,
-        "grant": "web", "auth_method": null, "created_at": AT,
+        "grant": "web", "auth_method": null, "created_at": AT, "stale": false, "delete_at": null,
     })
 }
 
@@ -17,6 +17,7 @@ pub fn allocation() -> Value {
     json!({
         "id": "web.7f3a", "node": "web-01", "owner": "node:web-01", "state": "active", "end_reason": null,
         "lease": "24h", "expires_at": "2026-03-02T09:30:00Z", "created_at": AT, "ended_at": null, "tokens": [token()],
+        "rotate_at": null, "rotate_in": null,
     })
 }
 
@@ -55,7 +56,8 @@ pub fn status() -> Value {
     json!({
         "deployment": "7d0c5a52-9b1e-4c63-8f27-3e6a1d94b0c8", "version": "0.1.0",
         "tokens": {"pending": 0, "active": 12, "missing": 0, "revoking": 0, "revoked": 3},
-        "expiry_held": false, "backlog": backlog,
+        "expiry_held": false, "backlog": backlog, "catalog_backlog_seconds": null,
+        "rotation": {"overdue": 0, "longest_overdue_seconds": 0.0, "oldest_token_seconds": 86400.0},
         "replicas": [{"id": "c41f7e08-52ad-4b39-a6d1-90e3b7f25c64", "host": "broker-1", "version": "0.1.0", "started_at": AT}],
         "clusters": [{
             "name": "default", "health": "up", "error": null, "datacenter": "dc1", "backlog": backlog, "orphans": 0,

@@ -12,7 +12,10 @@ use super::{
 };
 use crate::{
     model::{GrantName, GrantTerms, Nodes, Scope, default_cluster},
-    server::{auth::policy, broker::Broker},
+    server::{
+        auth::policy,
+        broker::{Broker, Catalog},
+    },
     wire::{Grant, GrantDeleteQuery, GrantRequest, PolicyCheck, PolicyCheckRequest, Revoked},
 };
 
@@ -92,7 +95,8 @@ pub async fn delete(
     PathName(name): PathName<GrantName>,
     Query(query): Query<GrantDeleteQuery>,
 ) -> Result<axum::Json<Revoked>, Refusal> {
-    Ok(axum::Json(view::revoked(broker.delete_grant(&credentials, &name, query.revoke.unwrap_or(false)).await?)))
+    let revoke = (query.revoke == Some(true)).then(|| Catalog::keep_if(query.keep_catalog));
+    Ok(axum::Json(view::revoked(broker.delete_grant(&credentials, &name, revoke).await?)))
 }
 
 fn terms(request: GrantRequest) -> Result<GrantTerms, Refusal> {

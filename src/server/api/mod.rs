@@ -14,6 +14,7 @@ mod middleware;
 mod openapi;
 mod probes;
 mod problem;
+mod rotations;
 mod router;
 mod routes;
 mod view;

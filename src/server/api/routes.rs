@@ -2,7 +2,7 @@
 
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{App, admin, allocations, consul_login, grants, probes};
+use super::{App, admin, allocations, consul_login, grants, probes, rotations};
 
 pub fn v1_routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
@@ -13,6 +13,7 @@ pub fn v1_routes() -> OpenApiRouter<App> {
         .routes(routes!(grants::put, grants::get, grants::delete))
         .routes(routes!(admin::list_grants))
         .routes(routes!(admin::revoke))
+        .routes(routes!(rotations::rotate))
         .routes(routes!(admin::reconcile))
         .routes(routes!(admin::list_audit))
         .routes(routes!(admin::status))

@@ -1,17 +1,22 @@
 //! From the broker's types to the API's.
 
+use std::collections::BTreeMap;
+
 use crate::{
-    model::{self, KeyId, TokenState},
+    model::{self, KeyId, Span, TokenState},
     server::{
-        broker::{self, Finding, Sample},
+        broker::{self, Finding, RotationSchedule, Sample},
         clusters::Health,
         jobs::JobReport,
     },
     wire,
 };
 
-pub fn allocation(allocation: model::Allocation) -> wire::Allocation {
+pub fn allocation(schedule: &RotationSchedule, allocation: model::Allocation) -> wire::Allocation {
+    let rotate_at = schedule.due_at(&allocation);
     wire::Allocation {
+        rotate_at,
+        rotate_in: rotate_at.map(|at| Span((at - allocation.read_at).try_into().unwrap_or_default())),
         id: allocation.id,
         node: allocation.node,
         owner: allocation.owner.to_string(),
@@ -25,8 +30,8 @@ pub fn allocation(allocation: model::Allocation) -> wire::Allocation {
     }
 }
 
-pub fn issued(issued: broker::Issued) -> wire::IssuedAllocation {
-    let mut allocation = allocation(issued.allocation);
+pub fn issued(schedule: &RotationSchedule, issued: broker::Issued) -> wire::IssuedAllocation {
+    let mut allocation = allocation(schedule, issued.allocation);
     for (token, delivery) in allocation.tokens.iter_mut().zip(issued.deliveries) {
         token.secret_id = Some(delivery.secret().clone());
     }
@@ -55,6 +60,8 @@ pub fn token(row: model::Token) -> wire::Token {
         grant: row.grant.map(|grant| grant.name),
         auth_method: row.origin.auth_method().cloned(),
         created_at: row.created_at,
+        stale: row.stale,
+        delete_at: row.delete_at,
         last_error: row.last_error,
     }
 }
@@ -88,7 +95,39 @@ pub fn page<T, W>(page: broker::Page<T>, view: impl Fn(T) -> W) -> wire::Page<W>
 }
 
 pub fn revoked(ended: broker::Ended) -> wire::Revoked {
-    wire::Revoked { allocations: ended.allocations, tokens: ended.tokens }
+    wire::Revoked { allocations: ended.allocations, tokens: ended.tokens, catalog: None }
+}
+
+pub fn revoked_with_catalog(matched: broker::Ended, catalog: Option<broker::CatalogPreview>) -> wire::Revoked {
+    let by_cluster = |reasons: BTreeMap<model::ClusterName, String>| {
+        reasons.into_iter().map(|(name, why)| (name.to_string(), why)).collect()
+    };
+    let entries = |(site, ids): (model::Site, Vec<String>)| {
+        ids.into_iter().map(move |service_id| wire::CatalogEntry {
+            cluster: site.cluster.clone(),
+            node: site.node.clone(),
+            service: site.service.clone(),
+            service_id,
+        })
+    };
+    let catalog = catalog.map(|preview| wire::CatalogPreview {
+        entries: preview.entries.into_iter().flat_map(entries).collect(),
+        partial: preview.is_partial,
+        unknown: by_cluster(preview.unknown),
+        skipped: by_cluster(preview.skipped),
+    });
+    wire::Revoked { catalog: catalog.filter(|preview| *preview != wire::CatalogPreview::default()), ..revoked(matched) }
+}
+
+pub fn rotated(schedule: &RotationSchedule, rotated: broker::Rotated, with_holders: bool) -> wire::Rotated {
+    let holder = |allocation: model::Allocation| wire::RotationHolder {
+        rotate_at: schedule.due_at(&allocation),
+        owner: allocation.owner.to_string(),
+        allocation: allocation.id,
+        node: allocation.node,
+    };
+    let holders = with_holders.then(|| rotated.sample.into_iter().map(holder).collect());
+    wire::Rotated { allocations: rotated.matched.allocations, tokens: rotated.matched.tokens, holders }
 }
 
 pub fn reconciled(found: broker::Reconciled) -> wire::Reconciled {
@@ -145,6 +184,12 @@ pub fn status(status: broker::Status, jobs: Vec<JobReport>) -> wire::Status {
             tokens: total(TokenState::Revoking),
             oldest_seconds: summary.clusters.values().map(|cluster| cluster.backlog_seconds).fold(0.0, f64::max),
         },
+        catalog_backlog_seconds: summary.catalog_backlog_seconds,
+        rotation: wire::RotationStatus {
+            overdue: summary.rotation.overdue as u64,
+            longest_overdue_seconds: status.rotation_longest_overdue.as_secs_f64(),
+            oldest_token_seconds: summary.oldest_token_seconds(),
+        },
         replicas: summary.replicas.iter().map(replica).collect(),
         clusters: clusters(&status),
         keys: keys(&status),
@@ -181,7 +226,7 @@ fn clusters(broker::Status { summary, clusters, .. }: &broker::Status) -> Vec<wi
 }
 
 fn keys(broker::Status { summary, keys: keyring, .. }: &broker::Status) -> Vec<wire::KeyStatus> {
-    let mut live: std::collections::BTreeMap<KeyId, u64> = keyring.keys().map(|key| (key.id(), 0)).collect();
+    let mut live: BTreeMap<KeyId, u64> = keyring.keys().map(|key| (key.id(), 0)).collect();
     live.extend(&summary.live_tokens_by_key);
     let status = |(id, live_tokens): (KeyId, u64)| wire::KeyStatus {
         fingerprint: id.to_string(),

@@ -31,7 +31,7 @@ use crate::{
     model::{Actor, AllocationRef, Lease},
     server::{
         error::Result,
-        store::{Cause, DeploymentState, LeaseFilter},
+        store::{Cause, DeploymentState, Ending, LeaseFilter},
         timing,
     },
 };
@@ -107,7 +107,7 @@ impl Broker {
 
     /// Those that have been renewed since they were read are left alone.
     async fn end_expired(&self, allocations: Vec<AllocationRef>, cause: Cause) -> Result<usize> {
-        Ok(self.store.endings.end_many(allocations, cause, &Actor::Broker).await?.allocations as usize)
+        Ok(self.store.endings.end_many(allocations, &Ending::at_once(cause, Actor::Broker)).await?.allocations as usize)
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{
             policy::{self, MayDeleteGrant, MayPutGrant},
         },
         error::{Error, Result},
-        store::{Ended, TokenFilter},
+        store::{Catalog, Ended, TokenFilter},
     },
 };
 
@@ -42,7 +42,7 @@ impl Broker {
         self: &Arc<Self>,
         credentials: &Credentials,
         name: &GrantName,
-        revoke: bool,
+        revoke: Option<Catalog>,
     ) -> Result<Ended> {
         for _ in 0..MAX_ATTEMPTS {
             let proof = self.auth.decide(credentials, |facts| policy::delete_grant(facts, name)).await?;
@@ -65,15 +65,13 @@ impl Broker {
     }
 
     /// `None` if the grant has changed since the proof was made.
-    async fn try_delete_grant(&self, proof: MayDeleteGrant, revoke: bool) -> Result<Option<Ended>> {
+    async fn try_delete_grant(&self, proof: MayDeleteGrant, revoke: Option<Catalog>) -> Result<Option<Ended>> {
         let (grant, actor) = (proof.grant(), proof.actor());
         if !grant.deleted && !self.store.grants.delete(grant, &actor).await? {
             return Ok(None);
         }
-        if !revoke {
-            return Ok(Some(Ended::default()));
-        }
-        self.revoke_matching(TokenFilter { grant_ids: Some(vec![grant.id]), ..TokenFilter::default() }, &actor)
+        let Some(catalog) = revoke else { return Ok(Some(Ended::default())) };
+        self.revoke_matching(TokenFilter { grant_ids: Some(vec![grant.id]), ..TokenFilter::default() }, catalog, actor)
             .await
             .map(Some)
     }

@@ -1,29 +1,14 @@
 //! Pages of allocations, tokens, grants and audit events.
 
-use uuid::Uuid;
-
 use super::Broker;
 use crate::{
-    model::{
-        Allocation, AllocationId, AllocationState, ClusterName, Grant, GrantName, NodeName, ServiceName, Token,
-        TokenState,
-    },
+    model::{Allocation, AllocationId, AllocationState, Grant, GrantName, Selection, ServiceName, Token, TokenState},
     server::{
         auth::policy::MayInspect,
         error::Result,
         store::{AuditEvent, AuditFilter, TokenCursor, TokenFilter},
     },
 };
-
-/// The tokens that match every part that is given, or the allocations that have such a token.
-#[derive(Debug, Default, PartialEq)]
-pub struct Selection {
-    pub node: Option<NodeName>,
-    pub service: Option<ServiceName>,
-    pub grant: Option<GrantName>,
-    pub cluster: Option<ClusterName>,
-    pub accessor: Option<Uuid>,
-}
 
 #[derive(Debug)]
 pub struct Page<T> {
@@ -92,11 +77,27 @@ impl Broker {
     }
 
     pub(super) async fn filter(&self, selection: Selection) -> Result<TokenFilter> {
-        let Selection { node, service, grant, cluster, accessor } = selection;
+        let Selection { node, service, grant, cluster, scope, accessor, stale, older_than, rotation_requested } =
+            selection;
         let grant_ids = match grant {
             Some(name) => Some(self.store.grants.ids_for(&name).await?),
             None => None,
         };
-        Ok(TokenFilter { node, service, cluster, grant_ids, accessor })
+        let created_before = match older_than {
+            Some(age) => Some(self.store.deployment.read().await?.now - age),
+            None => None,
+        };
+        Ok(TokenFilter {
+            node,
+            service,
+            cluster,
+            grant_ids,
+            accessor,
+            stale,
+            created_before,
+            scope,
+            lingering: false,
+            rotation_requested,
+        })
     }
 }

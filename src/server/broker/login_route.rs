@@ -2,12 +2,12 @@
 //!
 //! Each such login is an allocation of its own, with one task and no lease.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use tokio::sync::oneshot;
 use tracing::Instrument;
 
-use super::{Broker, Issued, issue::Delivery};
+use super::{Broker, Issued, ReleaseOptions, issue::Delivery};
 use crate::{
     model::{
         Actor, AllocationId, AuthMethodName, ClusterName, IssueRequest, Login, Route, Scope, Secret, Task, TaskName,
@@ -16,7 +16,7 @@ use crate::{
     server::{
         auth::{Credentials, policy::MayRelease},
         error::{Error, Result},
-        store::{Cause, Ending},
+        store::{Catalog, Cause, Ending},
         timing,
     },
 };
@@ -60,10 +60,10 @@ impl Broker {
     }
 
     /// The ending is durable when this returns. It also waits a little for the token to leave Consul.
-    pub async fn consul_logout(&self, proof: MayRelease) -> Result<()> {
-        self.end(&proof).await?;
+    pub async fn consul_logout(self: &Arc<Self>, proof: MayRelease) -> Result<()> {
+        let ended = self.release(proof, ReleaseOptions { delay: Duration::ZERO, catalog: Catalog::Keep }).await?;
         let deleted = async {
-            while let Ok(allocation) = self.read_again(proof.allocation()).await
+            while let Ok(allocation) = self.read_again(&ended).await
                 && allocation.tokens.iter().any(|token| token.state != TokenState::Revoked)
             {
                 tokio::time::sleep(timing::LOGOUT_POLL_INTERVAL).await;
@@ -75,8 +75,8 @@ impl Broker {
 
     /// The caller has hung up. It has no lease and cannot repeat its request, so its token would stay for ever.
     async fn end_undelivered(&self, Issued { allocation, .. }: Issued) {
-        let ending = Ending { allocation: allocation.reference(), cause: Cause::Released, actor: Actor::Broker };
-        if let Err(cause) = self.store.endings.end(ending).await {
+        let ending = Ending::at_once(Cause::Released, Actor::Broker);
+        if let Err(cause) = self.store.endings.end(allocation.reference(), ending).await {
             tracing::warn!(allocation = %allocation.id, %cause, "could not end a login that nobody received");
         }
         self.wake_deleters();

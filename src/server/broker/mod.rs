@@ -6,7 +6,8 @@
 //! | `owner_limits.rs` | how fast one owner may ask, and how many tokens it may have |
 //! | `renewal.rs`, `release.rs` | what a caller does with one allocation |
 //! | `expiry.rs` | when a lease runs out; `heartbeat.rs` keeps the evidence for it |
-//! | `revocation/` | ending allocations in bulk, and deleting their tokens from Consul |
+//! | `rotation_schedule.rs` | when a rotation is due; `rotation.rs` brings that forward |
+//! | `revocation/` | ending allocations in bulk, deleting their tokens from Consul, and clearing its catalog |
 //! | `reconcile/` | comparing Consul with the record |
 //! | `grants.rs`, `lists.rs`, `status.rs`, `upkeep.rs` | the rest |
 //!
@@ -25,17 +26,23 @@ mod reconcile;
 mod release;
 mod renewal;
 mod revocation;
+mod rotation;
+mod rotation_schedule;
 mod shared;
 mod status;
+mod sweep;
 mod upkeep;
 
 pub use issue::Issued;
-pub use lists::{Page, Selection};
+pub use lists::Page;
 pub use login_route::ConsulLogin;
 pub use outcome::JobOutcome;
 pub use reconcile::{Finding, Reconciled, Sample};
-pub use revocation::{Deleter, RevocationTarget, Settler};
+pub use release::ReleaseOptions;
+pub use revocation::{CatalogPreview, Deleter, RevocationTarget, Settler};
+pub use rotation::{Rotated, RotationMode};
+pub use rotation_schedule::RotationSchedule;
 pub use shared::Broker;
 pub use status::Status;
 
-pub use super::store::{AuditEvent, AuditFilter, ClusterSummary, Ended, Replica};
+pub use super::store::{AuditEvent, AuditFilter, Catalog, ClusterSummary, Ended, Replica};

@@ -8,7 +8,10 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
 use uuid::Uuid;
 
-use super::owner_limits::OwnerLimits;
+use super::{
+    owner_limits::OwnerLimits,
+    rotation_schedule::{AgeLimit, RotationSchedule},
+};
 use crate::{
     files::Watched,
     model::{Allocation, Keyring},
@@ -28,6 +31,7 @@ pub struct Broker {
     pub metrics: Arc<Metrics>,
     pub deployment: Uuid,
     pub replica: Replica,
+    pub rotation_schedule: RotationSchedule,
     /// Cancelled when this replica starts to drain.
     pub draining: CancellationToken,
     /// The requests that must not stop half-way when their caller hangs up.
@@ -51,7 +55,10 @@ impl Broker {
         let store = Arc::new(Store::new(database));
         store.reconciliations.register(clusters.all().map(|cluster| &cluster.name)).await?;
         let deployment = store.deployment.read().await?;
+        let max_token_age = settings.max_token_age.map(|age| age.0);
+        let since = store.deployment.set_max_token_age(max_token_age).await?;
         Ok(Arc::new(Self {
+            rotation_schedule: RotationSchedule(max_token_age.map(|age| AgeLimit { age, since })),
             auth: Authorizer::new(&settings, deployment.id, clusters.clone(), store.clone(), metrics.clone()),
             deployment: deployment.id,
             replica: Replica {

@@ -2,7 +2,7 @@
 //!
 //! The last two need no token, so they never wait long for Postgres.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use uuid::Uuid;
 
@@ -22,6 +22,7 @@ pub struct Status {
     pub deployment: Uuid,
     /// What the record says.
     pub summary: Arc<Summary>,
+    pub rotation_longest_overdue: Duration,
     /// What the replica that answers has.
     pub version: String,
     pub clusters: Arc<Clusters>,
@@ -30,9 +31,11 @@ pub struct Status {
 
 impl Broker {
     pub async fn status(&self, _: MayInspect) -> Result<Status> {
+        let summary = self.summary().await?;
         Ok(Status {
             deployment: self.deployment,
-            summary: self.store.summaries.read().await?,
+            rotation_longest_overdue: self.rotation_schedule.longest_overdue(&summary.rotation, summary.now),
+            summary,
             version: self.replica.version.clone(),
             clusters: self.clusters.clone(),
             keys: self.keys.get(),
@@ -46,7 +49,7 @@ impl Broker {
 
     /// The metrics, as text. Without the database, its gauges keep their last values.
     pub async fn scrape(&self) -> Result<String> {
-        let summary = promptly(self.store.summaries.read()).await;
+        let summary = promptly(self.summary()).await;
         self.metrics.database_up.set(summary.is_ok().into());
         if let Ok(summary) = summary {
             self.set_gauges(&summary);
@@ -54,10 +57,19 @@ impl Broker {
         self.metrics.render().map_err(Error::internal)
     }
 
+    async fn summary(&self) -> store::Result<Arc<Summary>> {
+        self.store.summaries.read(self.rotation_schedule.overdue_by_age()).await
+    }
+
     fn set_gauges(&self, summary: &Summary) {
         let metrics = &self.metrics;
         metrics.expiry_held.set(summary.expiry_held.into());
         metrics.replicas.set(summary.replicas.len() as i64);
+        metrics.rotations_overdue.set(summary.rotation.overdue);
+        let longest_overdue = self.rotation_schedule.longest_overdue(&summary.rotation, summary.now);
+        metrics.rotation_overdue_seconds.set(longest_overdue.as_secs_f64());
+        metrics.oldest_token_age_seconds.set(summary.oldest_token_seconds());
+        metrics.catalog_removal_oldest_age_seconds.set(summary.catalog_backlog_seconds.unwrap_or(0.0));
         for (name, cluster) in &summary.clusters {
             let label = name.as_str();
             for state in TokenState::ALL {

@@ -2,7 +2,10 @@
 
 use std::{
     collections::BTreeMap,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -63,6 +66,7 @@ pub struct Cluster {
     token: Watched<Secret>,
     home: ArcSwapOption<Home>,
     health: ArcSwap<Health>,
+    can_clear_catalog: AtomicBool,
     writes: Limiter,
     checks: Limiter,
     logins: Limiter,
@@ -88,6 +92,7 @@ impl Cluster {
             token: Watched::new(endpoint.token_file.iter().cloned().collect(), move || endpoint.read_token())?,
             home: ArcSwapOption::empty(),
             health: ArcSwap::from_pointee(Health::Down("not probed yet".into())),
+            can_clear_catalog: AtomicBool::new(true),
             writes: Limiter::new(settings.rate_limit),
             checks: Limiter::new(settings.check_rate_limit),
             logins: Limiter::new(settings.login_rate_limit),
@@ -111,6 +116,11 @@ impl Cluster {
         self.health.load_full()
     }
 
+    /// Whether the broker's token had write on services and read on nodes at the last probe.
+    pub fn can_clear_catalog(&self) -> bool {
+        self.can_clear_catalog.load(Ordering::Relaxed)
+    }
+
     pub fn datacenter(&self) -> Option<String> {
         self.home.load().as_ref().map(|home| home.datacenter.clone())
     }
@@ -122,10 +132,11 @@ impl Cluster {
         let result = async {
             let home = self.find_home(&token, CLUSTER_PROBE_TIMEOUT).await?;
             // Only a plain no counts against the token. Revoking must go on where this internal route of Consul's fails.
-            match calls.authorize(&[Right::AclWrite(home.token_scope.clone())], &home.token_scope).await {
-                Ok(verdicts) if verdicts == [false] => Err(consul::Error::Denied("it lacks acl:write".into())),
-                _ => Ok(()),
-            }
+            let rights = [Right::AclWrite(home.token_scope.clone()), Right::AnyServiceWrite, Right::AnyNodeRead];
+            let verdicts = calls.authorize(&rights, &home.token_scope).await;
+            let Ok(&[acl_write, service_write, node_read]) = verdicts.as_deref() else { return Ok(()) };
+            self.can_clear_catalog.store(service_write && node_read, Ordering::Relaxed);
+            if acl_write { Ok(()) } else { Err(consul::Error::Denied("it lacks acl:write".into())) }
         }
         .await;
         let health = match &result {
@@ -202,6 +213,10 @@ impl Cluster {
                 .observe(0.0);
         }
         acquired
+    }
+
+    pub fn has_deletions_waiting(&self) -> bool {
+        self.writes.has_waiting(Class::Revoke)
     }
 
     /// This replica's share of the writes, or `None` if there is no limit.

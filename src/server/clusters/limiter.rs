@@ -116,6 +116,10 @@ impl Limiter {
         self.share.load().as_ref().map(|share| share.per_second)
     }
 
+    pub fn has_waiting(&self, class: Class) -> bool {
+        self.queues[class.queue()].length.load(Ordering::Relaxed) > 0
+    }
+
     /// Takes the permits only if they are free now, and nobody is waiting.
     pub fn try_acquire(&self, permits: usize) -> bool {
         let Some(share) = self.share.load_full() else { return true };

@@ -10,8 +10,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use uuid::Uuid;
 
 use crate::{
-    consul::{self, Calls, Error, NewToken},
-    model::{AuthMethodName, Mark, Scope, Secret, TokenAddress},
+    consul::{self, Calls, Error, NewToken, Right},
+    model::{AuthMethodName, Mark, Scope, Secret, Site, TokenAddress},
     server::timing::DELETION_CALL_TIMEOUT,
 };
 
@@ -149,6 +149,33 @@ impl ManagementClient {
             Err(Error::NotEnterprise(_)) => Ok(Vec::new()),
             listed => listed,
         }
+    }
+
+    /// The IDs of a site's entries in the catalog, or `None` if the broker's token may not remove them.
+    pub async fn catalog_ids(
+        &self,
+        Site { node, service, scope, datacenter, .. }: &Site,
+    ) -> Result<Option<Vec<String>>> {
+        self.check_datacenter(datacenter)?;
+        // Without these rights, Consul would answer that there are no entries.
+        let rights = [
+            Right::NodeRead(node.clone(), Scope { namespace: None, partition: scope.partition.clone() }),
+            Right::ServiceWrite(service.clone(), scope.clone()),
+            Right::SidecarWrite(service.clone(), scope.clone()),
+        ];
+        let calls = self.client.with_token(&self.token).within(DELETION_CALL_TIMEOUT);
+        if calls.authorize(&rights, &self.home.token_scope).await?.contains(&false) {
+            return Ok(None);
+        }
+        self.calls(scope).within(DELETION_CALL_TIMEOUT).catalog_ids(node, service).await.map(Some)
+    }
+
+    pub async fn remove_from_catalog(&self, site: &Site, ids: &[String]) -> Result<()> {
+        let calls = self.calls(&site.scope).within(DELETION_CALL_TIMEOUT);
+        for id in ids {
+            calls.catalog_remove(&site.node, id).await?;
+        }
+        Ok(())
     }
 
     async fn read(&self, address: TokenAddress<'_>, timeout: Option<Duration>) -> Result<Read> {

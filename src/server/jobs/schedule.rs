@@ -37,6 +37,11 @@ pub fn start(
         driver.run("settle", name, settler);
         let both = (broker.clone(), cluster.clone());
         driver.run(
+            "catalog",
+            name,
+            with(&both, |(broker, cluster)| async move { broker.clear_catalog(&cluster).await }),
+        );
+        driver.run(
             "reconcile",
             name,
             with(&both, |(broker, cluster)| async move { broker.reconcile_if_due(&cluster).await }),

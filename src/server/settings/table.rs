@@ -73,6 +73,7 @@ settings! {
     auth_cache_ttl: Span = "5s", "How long Consul's verdict on a caller is reused for issuing; 0s turns the cache off";
     strict_policy: bool = "false", "An operator needs write on <service>-sidecar-proxy too";
     allow_shared_node_tokens: bool = "false", "Trust a token that can write many nodes to say which one it is";
+    max_token_age: Option<Span> = "", "Holders are told to rotate a token at between 70% and 90% of this age; at least 5s";
     pending_timeout: Span = "10m", "When a token that was never handed out is given up";
     reconcile_interval: Span = "5m", "How often Consul's tokens are compared with the record";
     retention: Span = "7d", "How long revoked tokens and ended allocations stay on record";
@@ -95,6 +96,10 @@ impl Settings {
 
         ensure!((1..=128).contains(&settings.revoke_parallelism), "revoke_parallelism must be from 1 to 128");
         ensure!((2..=1000).contains(&settings.database_connections), "database_connections must be from 2 to 1000");
+        ensure!(
+            settings.max_token_age.is_none_or(|age| age.0.as_secs() >= 5),
+            "max_token_age must be at least 5s; leave it out for no limit"
+        );
         ensure!(!settings.pending_timeout.0.is_zero(), "pending_timeout must be more than 0s");
         ensure!(!settings.reconcile_interval.0.is_zero(), "reconcile_interval must be more than 0s");
         ensure!(

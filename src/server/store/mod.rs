@@ -10,6 +10,7 @@
 mod allocations;
 mod audit;
 mod batch;
+mod catalog_removals;
 mod columns;
 mod database;
 mod deployment;
@@ -24,14 +25,15 @@ mod tables;
 mod token_counts;
 mod tokens;
 
-pub use allocations::{Abandonment, Activation, Cause, Ended, Ending, LeaseFilter, OwnerChange, Replacement};
+pub use allocations::{Abandonment, Activation, Catalog, Cause, Ended, Ending, LeaseFilter, OwnerChange, Replacement};
 pub use audit::{AuditEvent, AuditFilter};
 pub use batch::Batcher;
+pub use catalog_removals::{Removal, Removed};
 pub use database::{BATCH_SIZE, Database};
 pub use deployment::DeploymentState;
 pub use error::{Error, Result};
 pub use replicas::Replica;
 pub use schema::ServerFacts;
-pub use summary::{ClusterSummary, Summary};
+pub use summary::{ClusterSummary, OverdueByAge, RotationSummary, Summary};
 pub use tables::Store;
 pub use tokens::{FailedDeletion, LoginResult, TokenCursor, TokenFilter};

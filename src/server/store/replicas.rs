@@ -8,6 +8,7 @@ use super::{
     BATCH_SIZE, Database, Result,
     columns::{count, interval},
     database::only,
+    schema::SCHEMA_VERSION,
 };
 use crate::server::timing;
 
@@ -33,6 +34,7 @@ impl Replicas {
             last_renewal,
             interval(timing::MAX_HEARTBEAT_GAP),
             interval(timing::REPLICA_LIVE_FOR),
+            *SCHEMA_VERSION,
         );
         Ok(count(only(self.0.run(heartbeat).await?)?.count))
     }
@@ -40,6 +42,13 @@ impl Replicas {
     pub async fn list_live(&self) -> Result<Vec<Replica>> {
         let live_for = interval(timing::REPLICA_LIVE_FOR);
         self.0.run(query_file_as!(Replica, "src/server/store/sql/replica_list.sql", live_for)).await
+    }
+
+    /// Whether a live replica does not know this migration.
+    pub async fn is_any_older_than(&self, migration: i64) -> Result<bool> {
+        let find =
+            query_file!("src/server/store/sql/replica_find_older.sql", migration, interval(timing::REPLICA_LIVE_FOR));
+        Ok(!self.0.run(find).await?.is_empty())
     }
 
     pub async fn leave(&self, id: Uuid) -> Result<()> {

@@ -1,5 +1,7 @@
 //! Migrating the database, and what `doctor` asks of one that may not have been migrated.
 
+use std::sync::LazyLock;
+
 use sqlx::{Connection, migrate::Migrator, query_file, query_file_as};
 use time::OffsetDateTime;
 
@@ -40,6 +42,10 @@ impl Database {
         Ok(connection.close().await?)
     }
 }
+
+/// The last migration that this version knows.
+pub(super) static SCHEMA_VERSION: LazyLock<i64> =
+    LazyLock::new(|| migrator().iter().map(|migration| migration.version).max().unwrap_or(0));
 
 fn migrator() -> Migrator {
     let mut migrator = sqlx::migrate!();

@@ -2,13 +2,17 @@
 //!
 //! The routes that ask for it need no token. So it is read in batches: however many ask, they take one connection.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use sqlx::query_file;
+use sqlx::{query_file, query_file_as};
 use time::OffsetDateTime;
 
 use super::{
-    Batcher, Database, Replica, Result, columns::count, deployment::Deployment, replicas::Replicas,
+    BATCH_SIZE, Batcher, Database, Replica, Result,
+    columns::{count, interval},
+    database::only,
+    deployment::Deployment,
+    replicas::Replicas,
     token_counts::TokenCounts,
 };
 use crate::model::{ClusterName, KeyId, TokenState};
@@ -20,6 +24,32 @@ pub struct Summary {
     pub clusters: BTreeMap<ClusterName, ClusterSummary>,
     pub live_tokens_by_key: BTreeMap<KeyId, u64>,
     pub replicas: Vec<Replica>,
+    pub rotation: RotationSummary,
+    /// How long the oldest removal from the catalog has waited. `None` if none is waiting.
+    pub catalog_backlog_seconds: Option<f64>,
+}
+
+impl Summary {
+    /// The age of the oldest live allocation, or 0.
+    pub fn oldest_token_seconds(&self) -> f64 {
+        self.rotation.oldest_created_at.map_or(0.0, |created_at| (self.now - created_at).as_seconds_f64().max(0.0))
+    }
+}
+
+/// Of the live allocations.
+#[derive(Debug)]
+pub struct RotationSummary {
+    pub oldest_created_at: Option<OffsetDateTime>,
+    /// The earliest time for which a rotation was asked.
+    pub earliest_request: Option<OffsetDateTime>,
+    pub overdue: i64,
+}
+
+/// After `not_before`, the allocations that are older than `age` count as overdue for rotation.
+#[derive(Debug, Clone, Copy)]
+pub struct OverdueByAge {
+    pub age: Duration,
+    pub not_before: OffsetDateTime,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -44,7 +74,7 @@ impl ClusterSummary {
 
 pub struct Summaries {
     pings: Batcher<(), ()>,
-    reads: Batcher<(), Arc<Summary>>,
+    reads: Batcher<Option<OverdueByAge>, Arc<Summary>>,
 }
 
 impl Summaries {
@@ -57,8 +87,8 @@ impl Summaries {
         self.pings.submit(()).await
     }
 
-    pub async fn read(&self) -> Result<Arc<Summary>> {
-        self.reads.submit(()).await
+    pub async fn read(&self, overdue: Option<OverdueByAge>) -> Result<Arc<Summary>> {
+        self.reads.submit(overdue).await
     }
 }
 
@@ -66,7 +96,8 @@ async fn ping_batch(db: Database, waiting: Arc<[()]>) -> Result<Vec<()>> {
     Deployment(db).read().await.map(|_| waiting.to_vec())
 }
 
-async fn read_batch(db: Database, waiting: Arc<[()]>) -> Result<Vec<Arc<Summary>>> {
+/// All who ask one replica pass the same rule for what is overdue.
+async fn read_batch(db: Database, waiting: Arc<[Option<OverdueByAge>]>) -> Result<Vec<Arc<Summary>>> {
     let deployment = Deployment(db.clone()).read().await?;
     let mut clusters = BTreeMap::<ClusterName, ClusterSummary>::new();
     let mut live_tokens_by_key = BTreeMap::new();
@@ -82,8 +113,27 @@ async fn read_batch(db: Database, waiting: Arc<[()]>) -> Result<Vec<Arc<Summary>
         cluster.reconciled_at = row.finished_at;
         cluster.backlog_seconds = row.backlog_seconds.unwrap_or(0.0);
     }
+    let (age, not_before) = waiting.iter().flatten().next().map(|by| (interval(by.age), by.not_before)).unzip();
+    let rotation = query_file_as!(
+        RotationSummary,
+        "src/server/store/sql/summary_rotation.sql",
+        age,
+        not_before,
+        BATCH_SIZE as i64
+    );
+    let rotation = only(db.run(rotation).await?)?;
+    let catalog_backlog_seconds =
+        only(db.run(query_file!("src/server/store/sql/summary_catalog.sql")).await?)?.oldest_seconds;
     let replicas = Replicas(db).list_live().await?;
     let (now, expiry_held) = (deployment.now, deployment.expiry_held);
-    let summary = Arc::new(Summary { now, expiry_held, clusters, live_tokens_by_key, replicas });
+    let summary = Arc::new(Summary {
+        now,
+        expiry_held,
+        clusters,
+        live_tokens_by_key,
+        replicas,
+        rotation,
+        catalog_backlog_seconds,
+    });
     Ok(vec![summary; waiting.len()])
 }

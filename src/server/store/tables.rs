@@ -2,8 +2,9 @@
 
 use super::{
     Database,
-    allocations::{Allocations, Endings, Issuing, Leases},
+    allocations::{Allocations, Endings, Issuing, Leases, Rotations},
     audit::Audit,
+    catalog_removals::CatalogRemovals,
     deployment::Deployment,
     grants::Grants,
     reconciliations::Reconciliations,
@@ -18,6 +19,8 @@ pub struct Store {
     pub issuing: Issuing,
     pub leases: Leases,
     pub endings: Endings,
+    pub rotations: Rotations,
+    pub catalog_removals: CatalogRemovals,
     pub tokens: Tokens,
     pub queue: Queue,
     pub token_counts: TokenCounts,
@@ -36,6 +39,8 @@ impl Store {
             issuing: Issuing::new(db),
             leases: Leases::new(db),
             endings: Endings::new(db),
+            rotations: Rotations(db.clone()),
+            catalog_removals: CatalogRemovals(db.clone()),
             tokens: Tokens(db.clone()),
             queue: Queue(db.clone()),
             token_counts: TokenCounts(db.clone()),

@@ -65,6 +65,8 @@ pub enum Denial {
     NotAnOperator(Box<NotAnOperator>),
     #[error("this needs an administrator: a token with acl:{0} (acl = \"{0}\") in the default cluster")]
     NotAnAdministrator(&'static str),
+    #[error("rotating needs an administrator (acl = \"write\"), or an operator token and the name of its service")]
+    RotationNeedsAService,
     #[error("allocation {0} needs its lease key, its owner's Consul token, or an administrator")]
     NotTheOwner(AllocationId),
     #[error("a grant with roles, policies or global needs acl:write (acl = \"write\") in cluster {0}{1}")]
@@ -101,6 +103,7 @@ impl From<Denial> for Error {
             GrantAddsRights(..) | UnlistedAuthMethod(..) | BoundToAnotherService(..) | NotFromLoginRoute => {
                 Self::Denied
             }
+            RotationNeedsAService => Self::Denied,
             NoAllocation(_) | NoGrant(_) => Self::NotFound,
             IdTaken(_) | GrantNameTaken(_) => Self::Conflict,
         };

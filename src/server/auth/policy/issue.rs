@@ -233,6 +233,10 @@ impl MayIssue {
         }
     }
 
+    pub fn is_node_proven(&self) -> bool {
+        matches!(self.requester, Requester::Node { proof: NodeProof::Proven, .. })
+    }
+
     /// `None` if only a login can tell.
     pub fn owner(&self) -> Option<Owner> {
         match &self.requester {

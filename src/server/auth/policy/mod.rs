@@ -9,6 +9,7 @@
 //! | Read or release an allocation | the lease key, the owner's token, or an administrator | `allocation.rs` |
 //! | Log out | the token itself, if it came from the login route | `allocation.rs` |
 //! | Read, write or delete a grant | an operator token; `acl:write` to change one that adds rights | `grant.rs` |
+//! | Bring rotations forward | an administrator; or an operator, for its own service | `rotation.rs` |
 //! | Lists, audit, status | an administrator with `acl:read` | `admin.rs` |
 //! | Bulk revoke, reconcile | an administrator with `acl:write` | `admin.rs` |
 //!
@@ -21,6 +22,7 @@ mod decision;
 mod grant;
 mod issue;
 mod roles;
+mod rotation;
 #[cfg(test)]
 mod tests;
 
@@ -30,5 +32,6 @@ pub(super) use decision::{Decision, Denial, Proof, Stop};
 pub use grant::{MayDeleteGrant, MayPutGrant, check_operator, delete_grant, put_grant, read_grant};
 pub use issue::{MayIssue, MayRepeat, hand_out_login, issue, repeat};
 pub use roles::require_token;
+pub use rotation::{MayRotate, rotate};
 
 pub use super::facts::Freshness;

@@ -10,7 +10,7 @@ use crate::{
     consul::Right,
     model::{
         Actor, Allocation, AllocationDraft, AllocationId, ClusterName, Grant, GrantTerms, IssueRequest, Login, Nodes,
-        Owner, Principal, Route, Scope, Secret, ServiceGrants, Task, TokenSource,
+        Owner, Principal, Route, Scope, Secret, Selection, ServiceGrants, Task, TokenSource,
     },
     server::{
         auth::facts::{Answer, Authentication, Caller, Credentials, Facts, PolicySettings, Question},
@@ -85,6 +85,7 @@ impl World {
             tasks: Vec::new(),
             tokens: Vec::new(),
             node: node.map(name),
+            node_proven: false,
             owner: Owner::awaiting_login(),
             creator: creator.map(principal),
             lease_key_digest: Secret::new(LEASE_KEY).digest(),
@@ -381,4 +382,30 @@ fn reading_everything_needs_acl_read_and_changing_it_acl_write() {
     assert_eq!(both("admin"), ["allowed", "allowed"]);
     assert_eq!(both("reader"), ["allowed", "NotAnAdministrator"]);
     assert_eq!(both("operator"), ["NotAnAdministrator", "NotAnAdministrator"]);
+}
+
+#[test]
+fn an_operator_rotates_only_its_own_service_and_only_where_it_is_one() {
+    let world = World::new();
+    let of = |service: Option<&str>, cluster: Option<&str>| Selection {
+        service: service.map(name),
+        cluster: cluster.map(name),
+        ..Selection::default()
+    };
+    let rotation = |who, selection: &Selection| world.decide(who, |facts| rotate(facts, selection));
+    for (who, selection, expected) in [
+        ("admin", of(None, None), "allowed"),
+        ("reader", of(Some("web"), None), "NotAnOperator"),
+        ("operator", of(None, None), "RotationNeedsAService"),
+        ("operator", of(Some("db"), None), "NotAnOperator"),
+        ("east operator", of(Some("web"), Some("east")), "allowed"),
+        ("east operator", of(Some("web"), None), "UnknownToken"),
+        ("operator", of(Some("web"), Some("east")), "NotAnOperator"),
+    ] {
+        assert_eq!(word(rotation(who, &selection)), expected, "{who}: {selection:?}");
+    }
+    assert_eq!(world.clusters_asked.take(), ["default"], "a token that one cluster knows is shown to no other");
+    let narrowed = Selection { scope: Some(Scope::default()), ..of(Some("web"), Some("default")) };
+    assert_eq!(*rotation("operator", &of(Some("web"), None)).unwrap().selection(), narrowed);
+    assert_eq!(*rotation("admin", &of(Some("web"), None)).unwrap().selection(), of(Some("web"), None));
 }

@@ -130,6 +130,7 @@ impl Attempt<'_> {
         allocation.state = AllocationState::Active;
         allocation.lease = activated.lease;
         allocation.expires_at = activated.expires_at;
+        allocation.read_at = activated.at;
         allocation.tokens.iter_mut().for_each(|token| token.state = TokenState::Active);
         let lease_key = allocation
             .lease_key_derivation

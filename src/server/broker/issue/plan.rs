@@ -141,6 +141,7 @@ impl Attempt<'_> {
             scope: task.scope.clone(),
             global,
             grant: grant.map(Grant::reference),
+            grant_version: grant.map(|grant| grant.version),
             origin,
         };
         Ok((draft, Step { task, cluster, consul, action }))

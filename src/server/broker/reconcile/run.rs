@@ -166,6 +166,7 @@ impl ReconcileRun<'_> {
             scope: scope.clone(),
             global: !token.local,
             grant: None,
+            grant_version: None,
             origin: Origin::Orphan,
         };
         if self.found.orphans.len() < self.max_orphans {

@@ -1,81 +1,108 @@
-//! Ending many allocations at once, a batch to each commit.
+//! Ending many allocations at once.
+//!
+//! A revocation also deletes, at once, the matching tokens that linger after a delayed release.
 
 use std::sync::Arc;
 
-use time::OffsetDateTime;
-
+use super::catalog::{CatalogPreview, Previewer};
 use crate::{
-    model::{Actor, AllocationRef, AllocationState},
+    model::{Actor, AllocationState, Selection},
     server::{
         auth::policy::MayAdminister,
-        broker::{Broker, Selection},
+        broker::{
+            Broker,
+            sweep::{Search, Sweep},
+        },
         error::Result,
-        store::{BATCH_SIZE, Cause, Ended, TokenFilter},
+        store::{Catalog, Cause, Ended, Ending, TokenFilter},
     },
 };
 
 #[derive(Debug)]
 pub enum RevocationTarget {
-    Matching(Selection),
+    Matching(Box<Selection>, Catalog),
     /// The leases that are overdue now, whatever grace or hold protects them. They end as `expired`.
     Overdue,
 }
 
-/// A target, as the store can search for it.
-enum Search {
-    Matching(TokenFilter),
-    OverdueAt(OffsetDateTime),
-}
-
-enum Mode<'a> {
-    Count,
-    End(&'a Actor),
-}
-
 impl Broker {
-    /// With `dry_run`, it only counts.
-    pub async fn revoke(
-        self: &Arc<Self>,
-        proof: MayAdminister,
-        target: RevocationTarget,
-        dry_run: bool,
-    ) -> Result<Ended> {
-        let search = match target {
-            RevocationTarget::Matching(selection) => Search::Matching(self.filter(selection).await?),
-            RevocationTarget::Overdue => Search::OverdueAt(self.store.deployment.read().await?.now),
-        };
-        let (broker, actor) = (self.clone(), proof.actor());
-        self.detach(async move { broker.sweep(search, if dry_run { Mode::Count } else { Mode::End(&actor) }).await })
-            .await
-    }
-
-    pub(in crate::server::broker) async fn revoke_matching(&self, filter: TokenFilter, actor: &Actor) -> Result<Ended> {
-        self.sweep(Search::Matching(filter), Mode::End(actor)).await
-    }
-
-    async fn sweep(&self, search: Search, mode: Mode<'_>) -> Result<Ended> {
-        const LIVE: [AllocationState; 2] = [AllocationState::Pending, AllocationState::Active];
-        let (mut after, mut ended) = (None::<AllocationRef>, Ended::default());
-        loop {
-            let (batch, cause) = match &search {
-                Search::Matching(filter) => {
-                    let after = after.as_ref().map(|last| &last.id);
-                    (self.store.allocations.list(filter, &LIVE, after, BATCH_SIZE).await?, Cause::Revoked)
+    pub async fn revoke(self: &Arc<Self>, proof: MayAdminister, target: RevocationTarget) -> Result<Ended> {
+        let broker = self.clone();
+        self.detach(async move {
+            match target {
+                RevocationTarget::Matching(selection, catalog) => {
+                    broker.revoke_matching(broker.filter(*selection).await?, catalog, proof.actor()).await
                 }
-                Search::OverdueAt(now) => (self.store.leases.page_overdue(*now, after.as_ref()).await?, Cause::Expired),
-            };
-            after = batch.get(BATCH_SIZE - 1).cloned();
-            ended += match mode {
-                Mode::End(actor) => self.store.endings.end_many(batch, cause, actor).await?,
-                Mode::Count => Ended {
-                    allocations: batch.len() as u64,
-                    tokens: self.store.allocations.count_live_tokens(&batch).await?,
-                },
-            };
-            self.wake_deleters();
-            if after.is_none() {
-                return Ok(ended);
+                RevocationTarget::Overdue => {
+                    let search = Search::OverdueAt(broker.store.deployment.read().await?.now);
+                    broker.end_all(search, &Ending::at_once(Cause::Expired, proof.actor())).await
+                }
+            }
+        })
+        .await
+    }
+
+    /// What [`Self::revoke`] would end, and what it would then remove from the catalog.
+    pub async fn preview_revocation(
+        &self,
+        _: MayAdminister,
+        target: RevocationTarget,
+    ) -> Result<(Ended, Option<CatalogPreview>)> {
+        let (searches, catalog) = match target {
+            RevocationTarget::Matching(selection, catalog) => {
+                (live_and_lingering(self.filter(*selection).await?).into(), catalog)
+            }
+            RevocationTarget::Overdue => {
+                (vec![Search::OverdueAt(self.store.deployment.read().await?.now)], Catalog::Keep)
+            }
+        };
+        let (mut matched, mut previewer) =
+            (Ended::default(), (catalog == Catalog::Clear).then(|| Previewer::new(self)));
+        for search in searches {
+            let mut sweep = Sweep::new(self, search);
+            while let Some(batch) = sweep.next_batch().await? {
+                matched += sweep.count(&batch).await?;
+                if let Some(previewer) = &mut previewer {
+                    previewer.add(&batch).await?;
+                }
             }
         }
+        match previewer {
+            Some(previewer) => Ok((matched, Some(previewer.finish().await))),
+            None => Ok((matched, None)),
+        }
     }
+
+    pub(in crate::server::broker) async fn revoke_matching(
+        &self,
+        filter: TokenFilter,
+        catalog: Catalog,
+        actor: Actor,
+    ) -> Result<Ended> {
+        let ([live, lingering], ending) = (live_and_lingering(filter), Ending::at_once(Cause::Revoked(catalog), actor));
+        // The live ones go first. One that is released with a delay meanwhile is then found among the lingering ones.
+        let mut ended = self.end_all(live, &ending).await?;
+        let mut sweep = Sweep::new(self, lingering);
+        while let Some(batch) = sweep.next_batch().await? {
+            ended += self.store.endings.hasten(&batch, &ending).await?;
+            self.wake_deleters();
+        }
+        Ok(ended)
+    }
+
+    async fn end_all(&self, search: Search, ending: &Ending) -> Result<Ended> {
+        let (mut sweep, mut ended) = (Sweep::new(self, search), Ended::default());
+        while let Some(batch) = sweep.next_batch().await? {
+            ended += self.store.endings.end_many(batch, ending).await?;
+            self.wake_deleters();
+        }
+        Ok(ended)
+    }
+}
+
+fn live_and_lingering(filter: TokenFilter) -> [Search; 2] {
+    [
+        Search::Matching(filter.clone(), &[AllocationState::Pending, AllocationState::Active]),
+        Search::Matching(TokenFilter { lingering: true, ..filter }, &[AllocationState::Ended]),
+    ]
 }

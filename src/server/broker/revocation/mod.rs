@@ -11,10 +11,12 @@
 //! again.
 
 mod bulk;
+mod catalog;
 mod deleter;
 mod report;
 mod settler;
 
 pub use bulk::RevocationTarget;
+pub use catalog::CatalogPreview;
 pub use deleter::Deleter;
 pub use settler::Settler;

@@ -5,15 +5,15 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use sqlx::query_file;
+use sqlx::{query_file, query_file_as};
 use time::OffsetDateTime;
 use uuid::Uuid;
 
 use crate::{
-    model::{Actor, Allocation, AllocationRef, EndReason, TokenState},
+    model::{Actor, Allocation, AllocationRef, EndReason, Owner, TokenState},
     server::store::{
-        BATCH_SIZE, Batcher, Database, LoginResult, Result,
-        columns::{array, interval},
+        BATCH_SIZE, Batcher, Database, LoginResult, Result, catalog_removals,
+        columns::{array, count, interval},
         database::Transaction,
         tokens,
     },
@@ -23,28 +23,56 @@ use crate::{
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Cause {
     Released,
-    Revoked,
+    Revoked(Catalog),
     /// Its lease ran out. Its owner counts as silent for a while.
     Lapsed,
     /// Consul expired its token, or an administrator let an overdue lease end.
     Expired,
 }
 
+/// What a revocation does about the entries that its tokens may have put in Consul's catalog.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Catalog {
+    Clear,
+    Keep,
+}
+
+impl Catalog {
+    pub fn keep_if(keep: Option<bool>) -> Self {
+        if keep == Some(true) { Self::Keep } else { Self::Clear }
+    }
+}
+
 impl Cause {
     fn reason(self) -> EndReason {
         match self {
             Self::Released => EndReason::Released,
-            Self::Revoked => EndReason::Revoked,
+            Self::Revoked(_) => EndReason::Revoked,
             Self::Lapsed | Self::Expired => EndReason::Expired,
         }
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Ending {
-    pub allocation: AllocationRef,
     pub cause: Cause,
     pub actor: Actor,
+    /// How long the tokens that were handed out linger in Consul.
+    pub delay: Duration,
+}
+
+impl Ending {
+    pub fn at_once(cause: Cause, actor: Actor) -> Self {
+        Self { cause, actor, delay: Duration::ZERO }
+    }
+
+    async fn schedule_catalog_removals(&self, transaction: &mut Transaction, ids: &[String]) -> Result<()> {
+        if self.cause == Cause::Revoked(Catalog::Clear) {
+            catalog_removals::schedule(transaction, ids).await
+        } else {
+            Ok(())
+        }
+    }
 }
 
 /// How many were ended.
@@ -73,7 +101,7 @@ pub struct Abandonment {
 
 pub struct Endings {
     db: Database,
-    batcher: Batcher<Ending, ()>,
+    batcher: Batcher<(AllocationRef, Ending), ()>,
 }
 
 impl Endings {
@@ -83,14 +111,46 @@ impl Endings {
 
     /// Ends it and queues its tokens for deletion, in one commit. One that has already ended is left as it is, and so
     /// is one that is to expire but has been renewed since it was read.
-    pub async fn end(&self, ending: Ending) -> Result<()> {
-        self.batcher.submit(ending).await
+    pub async fn end(&self, allocation: AllocationRef, ending: Ending) -> Result<()> {
+        self.batcher.submit((allocation, ending)).await
     }
 
     /// As [`Self::end`], for many at once.
-    pub async fn end_many(&self, allocations: Vec<AllocationRef>, cause: Cause, actor: &Actor) -> Result<Ended> {
-        let ending = |allocation| Ending { allocation, cause, actor: actor.clone() };
-        end(&self.db, &allocations.into_iter().map(ending).collect::<Vec<_>>()).await
+    pub async fn end_many(&self, allocations: Vec<AllocationRef>, ending: &Ending) -> Result<Ended> {
+        end(&self.db, &allocations.into_iter().map(|allocation| (allocation, ending.clone())).collect::<Vec<_>>()).await
+    }
+
+    /// For allocations that have ended: their tokens linger no longer than `ending` says. Counts those that changed.
+    pub async fn hasten(&self, allocations: &[AllocationRef], ending: &Ending) -> Result<Ended> {
+        if allocations.is_empty() {
+            return Ok(Ended::default());
+        }
+        let mut transaction = self.db.begin().await?;
+        let hasten = query_file!(
+            "src/server/store/sql/allocation_hasten.sql",
+            &array(allocations, |allocation| allocation.id.to_string()),
+            &array(allocations, |allocation| allocation.created_at),
+            interval(ending.delay),
+            if matches!(ending.cause, Cause::Revoked(_)) { "token.revoked" } else { "token.hastened" },
+            ending.actor.to_string(),
+        );
+        let rows = transaction.run(hasten).await?;
+        ending.schedule_catalog_removals(&mut transaction, &array(&rows, |row| row.allocation_id.to_string())).await?;
+        transaction.commit().await?;
+        Ok(Ended { allocations: rows.len() as u64, tokens: rows.iter().map(|row| count(row.tokens)).sum() })
+    }
+
+    /// An owner's lingering allocations, apart from the newest ones that have `allowed` tokens between them.
+    pub async fn list_excess_lingering(&self, owner: &Owner, allowed: u32) -> Result<Vec<AllocationRef>> {
+        let (owner, allowed) = (owner.as_str(), i64::from(allowed));
+        self.db
+            .run(query_file_as!(
+                AllocationRef,
+                "src/server/store/sql/allocation_list_excess_lingering.sql",
+                owner,
+                allowed
+            ))
+            .await
     }
 
     /// Gives up the `pending` tokens of a request that failed, unless the allocation has moved on to other tokens.
@@ -140,7 +200,9 @@ struct GivenUp {
 
 impl GivenUp {
     async fn enqueue(&self, transaction: &mut Transaction, actor: &Actor) -> Result<()> {
-        tokens::enqueue(transaction, &self.token_ids, &[TokenState::Pending], "token.abandoned", actor).await.map(drop)
+        tokens::enqueue(transaction, &self.token_ids, &[TokenState::Pending], "token.abandoned", actor, Duration::ZERO)
+            .await
+            .map(drop)
     }
 }
 
@@ -153,50 +215,51 @@ async fn give_up_pending(transaction: &mut Transaction, locked_ids: &[String]) -
     Ok(GivenUp { token_ids: rows.into_iter().flat_map(|row| row.token_ids).collect(), forgot_any })
 }
 
-async fn end_batch(db: Database, batch: Arc<[Ending]>) -> Result<Vec<()>> {
+async fn end_batch(db: Database, batch: Arc<[(AllocationRef, Ending)]>) -> Result<Vec<()>> {
     end(&db, &batch).await.map(|_| vec![(); batch.len()])
 }
 
-/// The endings of one batch that share a cause and an actor, and so their statements.
+/// The allocations of one batch that end alike, and so share their statements.
 struct Group<'a> {
-    like: &'a Ending,
+    ending: &'a Ending,
     ids: Vec<String>,
     token_ids: Vec<Uuid>,
 }
 
-async fn end(db: &Database, endings: &[Ending]) -> Result<Ended> {
+async fn end(db: &Database, endings: &[(AllocationRef, Ending)]) -> Result<Ended> {
     let mut ended = Ended::default();
     if endings.is_empty() {
         return Ok(ended);
     }
     let mut transaction = db.begin().await?;
-    let ids = array(endings, |ending| ending.allocation.id.to_string());
+    let ids = array(endings, |(allocation, _)| allocation.id.to_string());
     let locked = transaction.run(query_file!("src/server/store/sql/allocation_lock.sql", &ids)).await?;
     let mut locked: HashMap<_, _> = locked.iter().map(|row| ((&row.id, row.created_at), row)).collect();
 
     let mut groups = Vec::<Group>::new();
-    for ending @ Ending { allocation, cause, actor } in endings {
+    for (allocation, ending) in endings {
         let key = (&allocation.id, allocation.created_at);
         let was_renewed = locked.get(&key).is_some_and(|row| row.expires_at != allocation.expires_at);
-        if cause.reason() == EndReason::Expired && was_renewed {
+        if ending.cause.reason() == EndReason::Expired && was_renewed {
             continue;
         }
         let Some(row) = locked.remove(&key) else { continue };
-        match groups.iter_mut().find(|group| group.like.cause == *cause && group.like.actor == *actor) {
+        match groups.iter_mut().find(|group| group.ending == ending) {
             Some(group) => {
                 group.ids.push(row.id.to_string());
                 group.token_ids.extend(&row.token_ids);
             }
-            None => {
-                groups.push(Group { like: ending, ids: vec![row.id.to_string()], token_ids: row.token_ids.clone() })
-            }
+            None => groups.push(Group { ending, ids: vec![row.id.to_string()], token_ids: row.token_ids.clone() }),
         }
     }
-    for Group { like: Ending { cause, actor, .. }, ids, token_ids } in groups {
+    for Group { ending: ending @ Ending { cause, actor, delay }, ids, token_ids } in groups {
         let (reason, lapsed) = (cause.reason().as_str(), *cause == Cause::Lapsed);
-        transaction.run(query_file!("src/server/store/sql/allocation_end.sql", &ids, reason, lapsed)).await?;
+        transaction
+            .run(query_file!("src/server/store/sql/allocation_end.sql", &ids, reason, lapsed, interval(*delay)))
+            .await?;
+        ending.schedule_catalog_removals(&mut transaction, &ids).await?;
         let action = format!("token.{reason}");
-        let tokens = tokens::enqueue(&mut transaction, &token_ids, &TokenState::LIVE, &action, actor).await?;
+        let tokens = tokens::enqueue(&mut transaction, &token_ids, &TokenState::LIVE, &action, actor, *delay).await?;
         ended += Ended { allocations: ids.len() as u64, tokens };
     }
     transaction.commit().await.map(|()| ended)

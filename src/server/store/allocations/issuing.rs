@@ -3,6 +3,7 @@
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
+    time::Duration,
 };
 
 use serde::Serialize;
@@ -134,7 +135,10 @@ impl Issuing {
         let is_dropped = |token: &&Token| token.state.is_live() && !token_ids.contains(&token.id);
         for token in before.tokens.iter().filter(is_dropped) {
             // Only from the state in which it was read: a token that has been handed out since is in use.
-            if tokens::enqueue(&mut transaction, &[token.id], &[token.state], "token.replaced", actor).await? == 0 {
+            if tokens::enqueue(&mut transaction, &[token.id], &[token.state], "token.replaced", actor, Duration::ZERO)
+                .await?
+                == 0
+            {
                 return transaction.rollback().await.map(|()| None);
             }
         }
@@ -215,7 +219,7 @@ struct AllocationJson<'a> {
     lease_key_salt: Option<Bytea<16>>,
     jwt_digest: Option<Bytea<32>>,
     lease_ms: Option<i64>,
-    grant_ids: Vec<i64>,
+    node_proven: bool,
     grants_revision: Option<Uuid>,
 }
 
@@ -235,7 +239,7 @@ impl<'a> From<&'a AllocationDraft> for AllocationJson<'a> {
             lease_key_salt: draft.lease_key_derivation.map(|derivation| Bytea(derivation.salt.0)),
             jwt_digest: draft.jwt_digest.map(|digest| Bytea(digest.0)),
             lease_ms: draft.lease.map(|lease| millis(lease.duration())),
-            grant_ids: draft.tokens.iter().filter_map(|token| Some(token.grant.as_ref()?.id)).collect(),
+            node_proven: draft.node_proven,
             grants_revision: draft.grants_revision,
         }
     }

@@ -6,8 +6,10 @@ mod ending;
 mod issuing;
 mod leases;
 mod reading;
+mod rotations;
 
-pub use ending::{Abandonment, Cause, Ended, Ending, Endings};
+pub use ending::{Abandonment, Catalog, Cause, Ended, Ending, Endings};
 pub use issuing::{Activation, Issuing, OwnerChange, Replacement};
 pub use leases::{LeaseFilter, Leases};
 pub use reading::Allocations;
+pub use rotations::Rotations;

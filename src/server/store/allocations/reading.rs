@@ -62,6 +62,7 @@ impl Allocations {
                 query_file_as!(AllocationRef, "src/server/store/sql/allocation_list.sql", &states, after, limit as i64);
             return self.db.search(list).await;
         }
+        let scope = filter.scope.as_ref().map(|scope| array(&scope.spelled_out(), ToString::to_string));
         let list = query_file_as!(
             AllocationRef,
             "src/server/store/sql/allocation_list_by_token.sql",
@@ -73,11 +74,17 @@ impl Allocations {
             text(&filter.cluster),
             filter.grant_ids.as_deref(),
             filter.accessor,
+            filter.stale,
+            filter.created_before,
+            scope.as_deref(),
+            filter.lingering,
+            filter.rotation_requested,
         );
         self.db.search(list).await
     }
 
-    pub async fn count_live_tokens(&self, allocations: &[AllocationRef]) -> Result<u64> {
+    /// Those that are live or lingering.
+    pub async fn count_tokens(&self, allocations: &[AllocationRef]) -> Result<u64> {
         let ids = array(allocations, |allocation| allocation.id.to_string());
         let rows = self.db.run(query_file!("src/server/store/sql/allocation_count_tokens.sql", &ids)).await?;
         Ok(count(only(rows)?.count))
@@ -106,6 +113,7 @@ async fn read_batch(db: Database, ids: Arc<[Option<AllocationId>]>) -> Result<Ve
             expires_at: row.expires_at,
             created_at: row.created_at,
             ended_at: row.ended_at,
+            rotation_requested_for: row.rotate_at,
             read_at: row.read_at,
         });
         let token = || {
@@ -128,6 +136,8 @@ async fn read_batch(db: Database, ids: Arc<[Option<AllocationId>]>) -> Result<Ve
                 auth_method: row.auth_method,
                 login_accessor: row.login_accessor,
                 expired: row.expired,
+                stale: row.stale,
+                delete_at: row.delete_at,
                 created_at: row.token_created_at?,
                 failures: row.failures?,
                 last_error: row.last_error,

@@ -4,7 +4,9 @@
 --   $1  the states to list
 --   $2  the last ID of the page before, or ''
 --   $3  the size of the page
---   $4  node    $5  service    $6  cluster    $7  the grants' IDs    $8  accessor
+--   $4  node    $5  service    $6  cluster    $7  the grants' IDs    $8  accessor    $9  stale
+--   $10 made before this time    $11  namespace and partition, with 'default' spelt out
+--   $12 if true, only tokens that linger    $13  if true, only allocations that were asked to rotate
 SELECT DISTINCT ON (t.allocation_id) a.id, a.created_at, a.expires_at
 FROM tokens t,
     -- OFFSET 0 keeps the join a lookup for each token. A merge join would walk every allocation between them.
@@ -20,5 +22,11 @@ WHERE t.allocation_id > $2::text
       SELECT id FROM tokens WHERE auth_method IS NULL AND id = $8
       UNION ALL
       SELECT id FROM tokens WHERE login_accessor = $8)))
+  AND ($9::boolean IS NULL OR $9 =
+      EXISTS (SELECT FROM grants g WHERE g.id = t.grant_id AND is_stale(g, t.state, t.node, t.created_at)))
+  AND ($10::timestamptz IS NULL OR t.created_at < $10)
+  AND ($11::text[] IS NULL OR ARRAY[coalesce(t.namespace, 'default'), coalesce(t.partition, 'default')] = $11)
+  AND (NOT $12::boolean OR t.queued_at > now())
+  AND (NOT $13::boolean OR a.rotate_at IS NOT NULL)
 ORDER BY t.allocation_id
 LIMIT $3::bigint;

@@ -3,8 +3,11 @@
 --   $1  the rows' IDs
 --   $2  the states that they may be in
 --   $3  the audit action    $4  the actor
+--   $5  how long those that were handed out linger
 WITH changed AS (
-    UPDATE tokens SET state = 'revoking', queued_at = now(), due_at = now()
+    UPDATE tokens SET state = 'revoking',
+        queued_at = CASE WHEN handed_out THEN now() + $5::interval ELSE now() END,
+        due_at = CASE WHEN handed_out THEN now() + $5 ELSE now() END
     WHERE id = ANY($1::uuid[]) AND (state = ANY($2::text[])) IS TRUE
     RETURNING *
 ),

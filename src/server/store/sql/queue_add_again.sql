@@ -4,8 +4,9 @@
 --   $1  the rows' IDs
 --   $2  the actor
 WITH changed AS (
-    UPDATE tokens SET state = 'revoking', queued_at = coalesce(queued_at, now()), due_at = now(), claim = NULL,
-        failures = 0, revoked_at = NULL
+    UPDATE tokens SET state = 'revoking', queued_at = coalesce(queued_at, now()),
+        due_at = greatest(queued_at, now()), -- one that lingers keeps its time
+        claim = NULL, failures = 0, revoked_at = NULL
     WHERE id = ANY($1::uuid[]) AND (state IN ('revoking', 'revoked')) IS TRUE
     RETURNING *
 ),

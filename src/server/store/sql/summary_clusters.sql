@@ -1,7 +1,8 @@
 -- summary_clusters
 -- For each cluster, its last whole reconcile run, and how long its oldest queued token has waited.
+-- A token that lingers has not begun to wait.
 SELECT cluster, orphans, finished_at,
-    (SELECT extract(epoch FROM clock_timestamp() - queued_at)::float8
+    (SELECT greatest(extract(epoch FROM clock_timestamp() - queued_at)::float8, 0)
      FROM tokens
      WHERE cluster = r.cluster AND queued_at IS NOT NULL
      ORDER BY queued_at

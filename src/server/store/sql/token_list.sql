@@ -4,11 +4,13 @@
 --   $1  the state
 --   $2  the allocation of the last token on the page before, or null    $3  that token's ID, or null
 --   $4  the size of the page
---   $5  node    $6  service    $7  cluster    $8  the grants' IDs    $9  accessor
+--   $5  node    $6  service    $7  cluster    $8  the grants' IDs    $9  accessor    $10  stale
 SELECT id, state, allocation_id, task, node, service, cluster, datacenter, namespace, partition, global, grant_id,
     grant_name, key_id, salt, auth_method, login_accessor, (expires_at < now()) IS TRUE AS "expired!", created_at,
-    failures, last_error
-FROM tokens
+    failures, last_error,
+    EXISTS (SELECT FROM grants g WHERE g.id = t.grant_id AND is_stale(g, t.state, t.node, t.created_at)) AS "stale!",
+    CASE WHEN t.queued_at > clock_timestamp() THEN t.queued_at END AS delete_at
+FROM tokens t
 WHERE CASE
       WHEN $1::text IS NULL THEN true
       -- No index tells `pending` from `active`, but an allocation knows whether it has such tokens.
@@ -25,5 +27,7 @@ WHERE CASE
       SELECT id FROM tokens WHERE auth_method IS NULL AND id = $9
       UNION ALL
       SELECT id FROM tokens WHERE login_accessor = $9)))
+  AND ($10::boolean IS NULL OR $10 =
+      EXISTS (SELECT FROM grants g WHERE g.id = t.grant_id AND is_stale(g, t.state, t.node, t.created_at)))
 ORDER BY allocation_id, id
 LIMIT $4::bigint;

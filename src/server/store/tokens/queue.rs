@@ -124,12 +124,15 @@ pub(in crate::server::store) async fn enqueue(
     from: &[TokenState],
     action: &str,
     actor: &Actor,
+    delay: Duration,
 ) -> Result<u64> {
     if ids.is_empty() {
         return Ok(0);
     }
     let (from, actor) = (array(from, ToString::to_string), actor.to_string());
-    let rows = transaction.run(query_file!("src/server/store/sql/queue_add.sql", ids, &from, action, actor)).await?;
+    let rows = transaction
+        .run(query_file!("src/server/store/sql/queue_add.sql", ids, &from, action, actor, interval(delay)))
+        .await?;
     Ok(count(only(rows)?.count))
 }
 

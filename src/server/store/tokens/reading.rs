@@ -3,11 +3,12 @@
 use std::{fmt, str::FromStr, time::Duration};
 
 use sqlx::{query_file, query_file_as};
+use time::OffsetDateTime;
 use uuid::Uuid;
 
 use super::TokenRow;
 use crate::{
-    model::{Actor, AllocationId, ClusterName, Invalid, NodeName, ServiceName, Token, TokenState},
+    model::{Actor, AllocationId, ClusterName, Invalid, NodeName, Scope, ServiceName, Token, TokenState},
     server::store::{
         BATCH_SIZE, Database, Result,
         columns::{interval, text},
@@ -15,13 +16,19 @@ use crate::{
 };
 
 /// A token matches if it meets every part that is given.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct TokenFilter {
     pub node: Option<NodeName>,
     pub service: Option<ServiceName>,
     pub cluster: Option<ClusterName>,
     pub grant_ids: Option<Vec<i64>>,
     pub accessor: Option<Uuid>,
+    pub stale: Option<bool>,
+    // Only a list of allocations looks at the parts from here on.
+    pub created_before: Option<OffsetDateTime>,
+    pub scope: Option<Scope>,
+    pub lingering: bool,
+    pub rotation_requested: bool,
 }
 
 /// The last token of a page. Its text is the API's `next`.
@@ -82,6 +89,7 @@ impl Tokens {
             text(&filter.cluster),
             filter.grant_ids.as_deref(),
             filter.accessor,
+            filter.stale,
         );
         self.0.search(list).await.map(TokenRow::into_tokens)
     }

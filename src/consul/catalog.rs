@@ -1,0 +1,47 @@
+//! The broker's calls to Consul's catalog.
+
+use std::collections::BTreeMap;
+
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Calls, Error};
+use crate::model::{NodeName, ServiceName};
+
+impl Calls<'_> {
+    /// The IDs under which a node has a service or its sidecar. Consul leaves out what the token may not read.
+    pub async fn catalog_ids(&self, node: &NodeName, service: &ServiceName) -> Result<Vec<String>, Error> {
+        #[derive(Deserialize)]
+        struct Node {
+            #[serde(rename = "Services")]
+            services: Option<BTreeMap<String, Service>>,
+        }
+        #[derive(Deserialize)]
+        struct Service {
+            #[serde(rename = "Service")]
+            name: String,
+        }
+        // The filter keeps a busy node's answer small. Neither name needs escaping.
+        let names = [service.to_string(), format!("{service}-sidecar-proxy")];
+        let filter = format!(r#"Service == "{}" or Service == "{}""#, names[0], names[1]);
+        let request = self.request(Method::GET, &format!("/v1/catalog/node/{node}?consistent"));
+        let node: Option<Node> = self.json("catalog_node", request.query(&[("filter", filter)])).await?;
+        let services = node.and_then(|node| node.services).unwrap_or_default();
+        // With an empty ID, a later deregistration would remove the whole node.
+        Ok(services
+            .into_iter()
+            .filter(|(id, found)| !id.is_empty() && names.contains(&found.name))
+            .map(|(id, _)| id)
+            .collect())
+    }
+
+    /// `id` comes from [`Self::catalog_ids`].
+    pub async fn catalog_remove(&self, node: &NodeName, id: &str) -> Result<(), Error> {
+        let request = self.write(Method::PUT, "/v1/catalog/deregister", json!({"Node": node, "ServiceID": id}));
+        match self.send("catalog_deregister", request, None).await {
+            Err(Error::Unexpected(text)) if text.contains("Unknown service") => Ok(()),
+            outcome => outcome.map(drop),
+        }
+    }
+}

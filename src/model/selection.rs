@@ -1,0 +1,33 @@
+//! Ways to name several tokens at once.
+
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use super::{ClusterName, GrantName, NodeName, Scope, ServiceName};
+
+/// The tokens that match every part that is given, or the allocations that have such a token.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Selection {
+    pub node: Option<NodeName>,
+    pub service: Option<ServiceName>,
+    pub grant: Option<GrantName>,
+    pub cluster: Option<ClusterName>,
+    pub scope: Option<Scope>,
+    pub accessor: Option<Uuid>,
+    /// See [`super::Token::stale`].
+    pub stale: Option<bool>,
+    pub older_than: Option<Duration>,
+    /// Only the allocations that someone has asked to rotate.
+    pub rotation_requested: bool,
+}
+
+/// One service on one node: what a token there may have put in Consul's catalog.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Site {
+    pub cluster: ClusterName,
+    pub datacenter: String,
+    pub scope: Scope,
+    pub node: NodeName,
+    pub service: ServiceName,
+}

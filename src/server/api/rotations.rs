@@ -1,0 +1,61 @@
+//! The route that brings rotations forward.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::extract::State;
+
+use super::{
+    extract::{Json, NoQuery, WithToken},
+    problem::Refusal,
+    view,
+};
+use crate::{
+    model::{Scope, Selection},
+    server::{
+        auth::policy,
+        broker::{Broker, RotationMode},
+    },
+    wire::{Rotated, RotationRequest},
+};
+
+const MAX_SPREAD: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+
+/// Bring rotations forward
+///
+/// It sets `rotate_at`, and ends nothing. Needs an administrator, or an operator that names its own `service`.
+#[utoipa::path(
+    post, path = "/v1/rotations", tag = "admin", request_body = RotationRequest,
+    responses((status = 200, description = "What is due, or would be. Also on a repeat.", body = Rotated)),
+)]
+pub async fn rotate(
+    State(broker): State<Arc<Broker>>,
+    WithToken(credentials): WithToken,
+    _: NoQuery,
+    Json(request): Json<RotationRequest>,
+) -> Result<axum::Json<Rotated>, Refusal> {
+    let scope = Scope { namespace: request.namespace, partition: request.partition };
+    let selection = Selection {
+        node: request.node,
+        service: request.service,
+        grant: request.grant,
+        cluster: request.cluster,
+        scope: Some(scope).filter(|scope| *scope != Scope::default()),
+        accessor: request.accessor_id,
+        stale: request.stale,
+        older_than: request.older_than.map(|age| age.0),
+        rotation_requested: request.requested.unwrap_or(false),
+    };
+    if selection == Selection::default() {
+        let why =
+            "give at least one of node, service, grant, accessor_id, older_than and stale; older_than 0s matches all";
+        return Err(Refusal::invalid("body", why));
+    }
+    let mode = match request.over.map_or(Duration::ZERO, |over| over.0) {
+        over if over > MAX_SPREAD => return Err(Refusal::invalid("over", "must be at most 30d")),
+        _ if request.dry_run == Some(true) => RotationMode::Count,
+        over => RotationMode::SpreadOver(over),
+    };
+    let proof = broker.auth.decide(&credentials, |facts| policy::rotate(facts, &selection)).await?;
+    let rotated = broker.rotate(proof, mode).await?;
+    Ok(axum::Json(view::rotated(&broker.rotation_schedule, rotated, selection.rotation_requested)))
+}
