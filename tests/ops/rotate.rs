@@ -12,7 +12,8 @@ async fn rotate_asks_first_and_insists_on_a_spread() {
     operator.run("rotate --service web --yes").await.exits(2).says("--over");
     operator.answering("rotate --service web --over 1h", "n\n").await.exits(1).says("nothing was rotated");
     operator.run("rotate --service api --yes").await.exits(77);
-    assert_eq!(admin.listed("allocation list", "rotate_at").await.iter().filter(|at| at.contains('T')).count(), 0);
+    let listed = admin.json("allocation list").await;
+    assert!(listed.as_array().unwrap().iter().all(|allocation| allocation["rotate_at"].is_null()), "{listed}");
 
     operator.answering("rotate --service web --over 1h", "y\n").await.exits(0).prints("Asked 2 allocations");
     assert_eq!(admin.json("rotate --node web-01 --yes").await, json!({"allocations": 1, "tokens": 1}));
@@ -23,7 +24,7 @@ async fn rotate_asks_first_and_insists_on_a_spread() {
 #[tokio::test]
 async fn wait_names_the_holders_that_did_not_rotate() {
     let fleet = Fleet::start().await;
-    let (operator, [one, two, _]) = (fleet.user(&fleet.stack.operator), &fleet.issued);
+    let (operator, [_, two, three]) = (fleet.user(&fleet.stack.operator), &fleet.issued);
     let line = "rotate --service web --over 0s --yes --wait";
     let one_rotates = async {
         eventually("it is due", async || fleet.broker.renew("two", two.lease_key()).await["rotate_in"] == "0s").await;
@@ -34,12 +35,13 @@ async fn wait_names_the_holders_that_did_not_rotate() {
     let (waited, ()) = tokio::join!(operator.run(&impatient), one_rotates);
     waited.exits(75).says("node:web-01").says("1 allocation did not rotate").hides("successor");
 
-    fleet.broker.release("successor", "").token(&fleet.stack.operator).await.expect(202);
-    let the_last_rotates = async {
-        eventually("it is asked again", async || fleet.broker.log().matches("/v1/rotations").count() > 10).await;
-        fleet.broker.release("one", one.lease_key()).await.expect(202);
+    let all_rotate = async {
+        let due = async || fleet.broker.renew("three", three.lease_key()).await["rotate_in"] == "0s";
+        eventually("it is due", due).await;
+        fleet.broker.release("three", three.lease_key()).await.expect(202);
     };
-    tokio::join!(operator.run(line), the_last_rotates).0.exits(0).says("All have rotated");
+    let (waited, ()) = tokio::join!(fleet.admin.run("rotate --service api --over 0s --yes --wait"), all_rotate);
+    waited.exits(0).says("All have rotated");
 }
 
 #[tokio::test]
