@@ -210,6 +210,12 @@ paths:
         required: false
         schema:
           $ref: '#/components/schemas/Name'
+      - name: stale
+        in: query
+        description: Only those that are stale, or with `false`, those that are not.
+        required: false
+        schema:
+          type: boolean
       - name: limit
         in: query
         required: false
@@ -242,6 +248,8 @@ paths:
                   lease: 24h
                   node: web-01
                   owner: node:web-01
+                  rotate_at: null
+                  rotate_in: null
                   state: active
                   tokens:
                   - accessor_id: 019ca8b6-31c0-7e55-9d3a-6b1f0c2e8a47
@@ -250,11 +258,13 @@ paths:
                     cluster: default
                     created_at: 2026-03-01T09:30:00Z
                     datacenter: dc1
+                    delete_at: null
                     grant: web
                     namespace: null
                     node: web-01
                     partition: null
                     service: web
+                    stale: false
                     state: active
                     task: proxy
                 next: null
@@ -302,6 +312,8 @@ paths:
                 lease: 24h
                 node: web-01
                 owner: node:web-01
+                rotate_at: null
+                rotate_in: null
                 state: active
                 tokens:
                 - accessor_id: 019ca8b6-31c0-7e55-9d3a-6b1f0c2e8a47
@@ -310,11 +322,13 @@ paths:
                   cluster: default
                   created_at: 2026-03-01T09:30:00Z
                   datacenter: dc1
+                  delete_at: null
                   grant: web
                   namespace: null
                   node: web-01
                   partition: null
                   service: web
+                  stale: false
                   state: active
                   task: proxy
         '400':
@@ -385,6 +399,8 @@ paths:
                 lease_key: '...'
                 node: web-01
                 owner: node:web-01
+                rotate_at: null
+                rotate_in: null
                 state: active
                 tokens:
                 - accessor_id: 019ca8b6-31c0-7e55-9d3a-6b1f0c2e8a47
@@ -393,12 +409,14 @@ paths:
                   cluster: default
                   created_at: 2026-03-01T09:30:00Z
                   datacenter: dc1
+                  delete_at: null
                   grant: web
                   namespace: null
                   node: web-01
                   partition: null
                   secret_id: '...'
                   service: web
+                  stale: false
                   state: active
                   task: proxy
         '201':
@@ -417,6 +435,8 @@ paths:
                 lease_key: '...'
                 node: web-01
                 owner: node:web-01
+                rotate_at: null
+                rotate_in: null
                 state: active
                 tokens:
                 - accessor_id: 019ca8b6-31c0-7e55-9d3a-6b1f0c2e8a47
@@ -425,12 +445,14 @@ paths:
                   cluster: default
                   created_at: 2026-03-01T09:30:00Z
                   datacenter: dc1
+                  delete_at: null
                   grant: web
                   namespace: null
                   node: web-01
                   partition: null
                   secret_id: '...'
                   service: web
+                  stale: false
                   state: active
                   task: proxy
         '400':
@@ -463,7 +485,9 @@ paths:
       tags:
       - allocations
       summary: End an allocation
-      description: It ends as `released`, or as `revoked` when an administrator does it. Its tokens leave Consul in the background.
+      description: |-
+        It ends as `released`, or as `revoked` when an administrator does it. Its tokens leave Consul in the background.
+        `after` gets 400 while a replica of a version without it is running.
       operationId: release_allocation
       parameters:
       - name: id
@@ -471,6 +495,19 @@ paths:
         required: true
         schema:
           $ref: '#/components/schemas/Name'
+      - name: after
+        in: query
+        description: Delete its tokens only after this long, at most 10m. A later request can shorten that, and never lengthen it.
+        required: false
+        schema:
+          type: string
+        example: 90s
+      - name: keep_catalog
+        in: query
+        description: 'For an administrator: leave the service''s entries in Consul''s catalog.'
+        required: false
+        schema:
+          type: boolean
       responses:
         '202':
           description: The ending is durable. Also on a repeat.
@@ -487,6 +524,8 @@ paths:
                 lease: 24h
                 node: web-01
                 owner: node:web-01
+                rotate_at: null
+                rotate_in: null
                 state: ended
                 tokens:
                 - accessor_id: 019ca8b6-31c0-7e55-9d3a-6b1f0c2e8a47
@@ -495,11 +534,13 @@ paths:
                   cluster: default
                   created_at: 2026-03-01T09:30:00Z
                   datacenter: dc1
+                  delete_at: null
                   grant: web
                   namespace: null
                   node: web-01
                   partition: null
                   service: web
+                  stale: false
                   state: revoking
                   task: proxy
         '400':
@@ -553,6 +594,8 @@ paths:
                 lease: 24h
                 node: web-01
                 owner: node:web-01
+                rotate_at: null
+                rotate_in: null
                 state: active
                 tokens:
                 - accessor_id: 019ca8b6-31c0-7e55-9d3a-6b1f0c2e8a47
@@ -561,11 +604,13 @@ paths:
                   cluster: default
                   created_at: 2026-03-01T09:30:00Z
                   datacenter: dc1
+                  delete_at: null
                   grant: web
                   namespace: null
                   node: web-01
                   partition: null
                   service: web
+                  stale: false
                   state: active
                   task: proxy
         '400':
@@ -876,6 +921,12 @@ paths:
         required: false
         schema:
           type: boolean
+      - name: keep_catalog
+        in: query
+        description: 'With `revoke`: leave their entries in Consul''s catalog.'
+        required: false
+        schema:
+          type: boolean
       responses:
         '200':
           description: What was ended with it. Also on a repeat.
@@ -992,7 +1043,10 @@ paths:
       tags:
       - admin
       summary: End allocations in bulk
-      description: 'Revoking is not banning: to keep a node out, remove its grant or its Consul token first.'
+      description: |-
+        Tokens that linger after a delayed release go at once too. If that leaves a service with no live token on a proven
+        node, the service and its sidecar are then removed from that node in Consul's catalog.
+        Revoking is not banning: to keep a node out, remove its grant or its Consul token first.
       operationId: revoke
       requestBody:
         content:
@@ -1007,6 +1061,44 @@ paths:
             application/json:
               schema:
                 $ref: '#/components/schemas/Revoked'
+        '400':
+          $ref: '#/components/responses/Error400'
+        '401':
+          $ref: '#/components/responses/Error401'
+        '403':
+          $ref: '#/components/responses/Error403'
+        '405':
+          $ref: '#/components/responses/Error405'
+        '413':
+          $ref: '#/components/responses/Error413'
+        '422':
+          $ref: '#/components/responses/Error422'
+        '429':
+          $ref: '#/components/responses/Error429'
+        '500':
+          $ref: '#/components/responses/Error500'
+        '503':
+          $ref: '#/components/responses/Error503'
+  /v1/rotations:
+    post:
+      tags:
+      - admin
+      summary: Bring rotations forward
+      description: It sets `rotate_at`, and ends nothing. Needs an administrator, or an operator that names its own `service`.
+      operationId: rotate
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/RotationRequest'
+        required: true
+      responses:
+        '200':
+          description: What is due, or would be. Also on a repeat.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Rotated'
         '400':
           $ref: '#/components/responses/Error400'
         '401':
@@ -1042,6 +1134,7 @@ paths:
                 backlog:
                   oldest_seconds: 0.0
                   tokens: 0
+                catalog_backlog_seconds: null
                 clusters:
                 - backlog:
                     oldest_seconds: 0.0
@@ -1071,6 +1164,10 @@ paths:
                   id: c41f7e08-52ad-4b39-a6d1-90e3b7f25c64
                   started_at: 2026-03-01T09:30:00Z
                   version: 0.1.0
+                rotation:
+                  longest_overdue_seconds: 0.0
+                  oldest_token_seconds: 86400.0
+                  overdue: 0
                 tokens:
                   active: 12
                   missing: 0
@@ -1132,6 +1229,12 @@ paths:
         schema:
           type: string
           format: uuid
+      - name: stale
+        in: query
+        description: Only those that are stale, or with `false`, those that are not.
+        required: false
+        schema:
+          type: boolean
       - name: limit
         in: query
         required: false
@@ -1162,11 +1265,13 @@ paths:
                   cluster: default
                   created_at: 2026-03-01T09:30:00Z
                   datacenter: dc1
+                  delete_at: null
                   grant: web
                   namespace: null
                   node: web-01
                   partition: null
                   service: web
+                  stale: false
                   state: active
                   task: proxy
                 next: null
@@ -1228,6 +1333,17 @@ components:
         owner:
           type: string
           description: '`node:<name>`, `token:<cluster>:<accessor>` or `login:<cluster>:<auth method>:<identity>`.'
+        rotate_at:
+          type:
+          - string
+          - 'null'
+          format: date-time
+          description: When its holder should get a new allocation, and then release this one. `null` if never.
+        rotate_in:
+          oneOf:
+          - $ref: '#/components/schemas/Span'
+            description: The same as a duration from now, for holders whose clock may be wrong. `0s` once it is due.
+          - type: 'null'
         state:
           $ref: '#/components/schemas/AllocationState'
         tokens:
@@ -1318,7 +1434,7 @@ components:
           - type: 'null'
     Backlog:
       type: object
-      description: Tokens that wait to be deleted.
+      description: Tokens that wait to be deleted. Those that linger after a delayed release are counted, but have no age yet.
       required:
       - tokens
       - oldest_seconds
@@ -1330,6 +1446,53 @@ components:
           type: integer
           format: int64
           minimum: 0
+    CatalogEntry:
+      type: object
+      required:
+      - cluster
+      - node
+      - service
+      - service_id
+      properties:
+        cluster:
+          $ref: '#/components/schemas/Name'
+        node:
+          $ref: '#/components/schemas/Name'
+        service:
+          $ref: '#/components/schemas/ServiceName'
+          description: The token's service, also for the entry of its sidecar.
+        service_id:
+          type: string
+    CatalogPreview:
+      type: object
+      description: A service and its sidecar are removed from a proven node when its last live token there is revoked.
+      required:
+      - entries
+      - partial
+      - unknown
+      - skipped
+      properties:
+        entries:
+          type: array
+          items:
+            $ref: '#/components/schemas/CatalogEntry'
+        partial:
+          type: boolean
+          description: 'There may be more entries than these: at most 100 services on nodes are looked up, for at most 5 s.'
+        skipped:
+          type: object
+          description: The clusters whose entries will stay, and why.
+          additionalProperties:
+            type: string
+          propertyNames:
+            type: string
+        unknown:
+          type: object
+          description: The clusters whose entries could not be looked up, and why. They will be removed all the same.
+          additionalProperties:
+            type: string
+          propertyNames:
+            type: string
     ClusterStatus:
       type: object
       required:
@@ -1670,6 +1833,17 @@ components:
               owner:
                 type: string
                 description: '`node:<name>`, `token:<cluster>:<accessor>` or `login:<cluster>:<auth method>:<identity>`.'
+              rotate_at:
+                type:
+                - string
+                - 'null'
+                format: date-time
+                description: When its holder should get a new allocation, and then release this one. `null` if never.
+              rotate_in:
+                oneOf:
+                - $ref: '#/components/schemas/Span'
+                  description: The same as a duration from now, for holders whose clock may be wrong. `0s` once it is due.
+                - type: 'null'
               state:
                 $ref: '#/components/schemas/AllocationState'
               tokens:
@@ -1842,6 +2016,12 @@ components:
                 format: date-time
               datacenter:
                 type: string
+              delete_at:
+                type:
+                - string
+                - 'null'
+                format: date-time
+                description: While it lingers after a delayed release, when it will be deleted.
               grant:
                 oneOf:
                 - $ref: '#/components/schemas/Name'
@@ -1873,6 +2053,9 @@ components:
                 - $ref: '#/components/schemas/ServiceName'
                   description: '`null` for a login that carries only roles.'
                 - type: 'null'
+              stale:
+                type: boolean
+                description: Its grant has since changed its roles, policies or `global`, no longer covers its node, or is deleted.
               state:
                 $ref: '#/components/schemas/TokenState'
               task:
@@ -2062,6 +2245,11 @@ components:
           oneOf:
           - $ref: '#/components/schemas/Name'
           - type: 'null'
+        keep_catalog:
+          type:
+          - boolean
+          - 'null'
+          description: Leave the services' entries in Consul's catalog.
         node:
           oneOf:
           - $ref: '#/components/schemas/Name'
@@ -2090,6 +2278,13 @@ components:
           type: integer
           format: int64
           minimum: 0
+        catalog:
+          oneOf:
+          - $ref: '#/components/schemas/CatalogPreview'
+            description: |-
+              In a dry run, what would then be removed from Consul's catalog. Otherwise, only where that is skipped.
+              It is left out if there is nothing to say.
+          - type: 'null'
         tokens:
           type: integer
           format: int64
@@ -2097,11 +2292,143 @@ components:
       example:
         allocations: 3
         tokens: 4
+    Rotated:
+      type: object
+      description: What is due for rotation, or would be. Each holder hears of it at its next renewal.
+      required:
+      - allocations
+      - tokens
+      properties:
+        allocations:
+          type: integer
+          format: int64
+          minimum: 0
+        holders:
+          type:
+          - array
+          - 'null'
+          items:
+            $ref: '#/components/schemas/RotationHolder'
+          description: With `requested`, the first 100 of them.
+        tokens:
+          type: integer
+          format: int64
+          minimum: 0
+      example:
+        allocations: 3
+        tokens: 4
+    RotationHolder:
+      type: object
+      required:
+      - allocation
+      - owner
+      properties:
+        allocation:
+          $ref: '#/components/schemas/Name'
+        node:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+        owner:
+          type: string
+        rotate_at:
+          type:
+          - string
+          - 'null'
+          format: date-time
+    RotationRequest:
+      type: object
+      description: Brings forward the rotation of the active allocations that match all of the filters given. Give at least one.
+      properties:
+        accessor_id:
+          type:
+          - string
+          - 'null'
+          format: uuid
+        cluster:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+            description: For an operator, this and the next two say where it is one, and are the defaults if left out.
+          - type: 'null'
+        dry_run:
+          type:
+          - boolean
+          - 'null'
+          description: Only count.
+        grant:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+        namespace:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+        node:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+        older_than:
+          oneOf:
+          - $ref: '#/components/schemas/Span'
+            description: Only those with a token that is older than this. `0s` matches all.
+          - type: 'null'
+        over:
+          oneOf:
+          - $ref: '#/components/schemas/Span'
+            description: The rotations are spread over this long, at most 30 days. By default they are all due now.
+          - type: 'null'
+        partition:
+          oneOf:
+          - $ref: '#/components/schemas/Name'
+          - type: 'null'
+        requested:
+          type:
+          - boolean
+          - 'null'
+          description: Only those that have been asked to rotate, and have not yet. The reply then has `holders`.
+        service:
+          oneOf:
+          - $ref: '#/components/schemas/ServiceName'
+            description: An operator must name its own.
+          - type: 'null'
+        stale:
+          type:
+          - boolean
+          - 'null'
+          description: Only those with a stale token, or with `false`, one that is not.
+      additionalProperties: false
+      example:
+        over: 10m
+        service: web
+    RotationStatus:
+      type: object
+      description: How rotation is keeping up.
+      required:
+      - overdue
+      - longest_overdue_seconds
+      - oldest_token_seconds
+      properties:
+        longest_overdue_seconds:
+          type: number
+          format: double
+        oldest_token_seconds:
+          type: number
+          format: double
+          description: The age of the oldest live allocation.
+        overdue:
+          type: integer
+          format: int64
+          description: 'The allocations that are past their time. The count stops at 1,000 of each kind: by age, and by request.'
+          minimum: 0
     ServiceName:
       type: string
       description: 'A service that Consul accepts in a service identity. Never folded to lower case: `DB` and `db` have separate rules.'
       example: web
       pattern: ^[a-z0-9]([a-z0-9_-]{0,254}[a-z0-9])?$
+    Span:
+      type: string
+      description: 'A duration as people write it: `90s`, `1h30m`, `7d`. At most 100 years, so that no clock overflows with it.'
+      example: 10m
     Status:
       type: object
       required:
@@ -2117,6 +2444,12 @@ components:
       properties:
         backlog:
           $ref: '#/components/schemas/Backlog'
+        catalog_backlog_seconds:
+          type:
+          - number
+          - 'null'
+          format: double
+          description: How long the oldest removal from Consul's catalog has waited. `null` if none is waiting.
         clusters:
           type: array
           items:
@@ -2140,6 +2473,8 @@ components:
           type: array
           items:
             $ref: '#/components/schemas/ReplicaStatus'
+        rotation:
+          $ref: '#/components/schemas/RotationStatus'
         tokens:
           type: object
           description: How many are in each state.
@@ -2216,6 +2551,12 @@ components:
           format: date-time
         datacenter:
           type: string
+        delete_at:
+          type:
+          - string
+          - 'null'
+          format: date-time
+          description: While it lingers after a delayed release, when it will be deleted.
         grant:
           oneOf:
           - $ref: '#/components/schemas/Name'
@@ -2247,6 +2588,9 @@ components:
           - $ref: '#/components/schemas/ServiceName'
             description: '`null` for a login that carries only roles.'
           - type: 'null'
+        stale:
+          type: boolean
+          description: Its grant has since changed its roles, policies or `global`, no longer covers its node, or is deleted.
         state:
           $ref: '#/components/schemas/TokenState'
         task:

@@ -198,3 +198,45 @@ tests:
             exp_annotations:
               summary: The issue limiter of cluster default keeps turning work away.
               runbook: docs/runbooks.md#sibrokerlimitersaturated
+
+  - name: a holder that does not rotate
+    interval: 1m
+    input_series:
+      - { series: 'sibroker_rotation_overdue_seconds{job="sibroker", instance="a"}', values: 0+60x30 }
+    alert_rule_test:
+      - { alertname: SibrokerRotationOverdue, eval_time: 19m }
+      - alertname: SibrokerRotationOverdue
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: sibroker }
+            exp_annotations:
+              summary: A token has been due for rotation for 25m 0s.
+              runbook: docs/runbooks.md#sibrokerrotationoverdue
+
+  - name: a token that turns 90 days old
+    interval: 1m
+    input_series:
+      - { series: 'sibroker_oldest_token_age_seconds{job="sibroker", instance="a"}', values: 7775400+60x30 }
+    alert_rule_test:
+      - { alertname: SibrokerTokenOld, eval_time: 12m }
+      - alertname: SibrokerTokenOld
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: sibroker }
+            exp_annotations:
+              summary: The oldest token has been in use for more than 90 days.
+              runbook: docs/runbooks.md#sibrokertokenold
+
+  - name: a removal from the catalog that keeps waiting
+    interval: 1m
+    input_series:
+      - { series: 'sibroker_catalog_removal_oldest_age_seconds{job="sibroker", instance="a"}', values: 0+60x30 }
+    alert_rule_test:
+      - { alertname: SibrokerCatalogNotCleared, eval_time: 9m }
+      - alertname: SibrokerCatalogNotCleared
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: sibroker }
+            exp_annotations:
+              summary: A revoked service has been left in Consul's catalog for 15m 0s.
+              runbook: docs/runbooks.md#sibrokercatalognotcleared

@@ -58,6 +58,32 @@ groups:
           summary: Too many holders are silent at once, so overdue leases are not being ended.
           runbook: docs/runbooks.md#sibrokerexpiryheld
 
+      # Holders hear of a rotation at their next renewal, within 5 minutes.
+      - alert: SibrokerRotationOverdue
+        expr: max by (job) (sibroker_rotation_overdue_seconds) > 900
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: A token has been due for rotation for {{ $value | humanizeDuration }}.
+          runbook: docs/runbooks.md#sibrokerrotationoverdue
+
+      # Change the 90 days to the oldest age that your own rules allow.
+      - alert: SibrokerTokenOld
+        expr: max by (job) (sibroker_oldest_token_age_seconds) > 90 * 86400
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The oldest token has been in use for more than 90 days.
+          runbook: docs/runbooks.md#sibrokertokenold
+
+      - alert: SibrokerCatalogNotCleared
+        expr: max by (job) (sibroker_catalog_removal_oldest_age_seconds) > 300
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: A revoked service has been left in Consul's catalog for {{ $value | humanizeDuration }}.
+          runbook: docs/runbooks.md#sibrokercatalognotcleared
+
       - alert: SibrokerOrphanTokens
         expr: max by (job, cluster) (sibroker_orphans) > 0
         for: 10m

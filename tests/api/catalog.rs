@@ -138,7 +138,7 @@ async fn an_instance_that_starts_just_before_the_removal_is_left_alone() {
     let broker = setup.start().await;
     node.stack.grant_web(&broker).await;
     node.start_instance(&broker, "web").await;
-    let looked_up = proxy.on(When::route("GET", "/v1/catalog/node/"), Fault::HoldAnswer);
+    let looked_up = proxy.on(When::route("GET", "/v1/catalog/node/web-01"), Fault::HoldAnswer);
 
     node.revoke(&broker, json!({"service": "web"})).await;
     looked_up.hit(1).await;
