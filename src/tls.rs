@@ -64,7 +64,7 @@ impl ClientTls {
             .user_agent(concat!("sibroker/", env!("CARGO_PKG_VERSION"))))
     }
 
-    fn config(&self) -> Result<ClientConfig> {
+    pub fn config(&self) -> Result<ClientConfig> {
         let name = self.server_name.clone().map(ServerName::try_from).transpose();
         let verifier = Verifier {
             chain: if self.skip_verify {

@@ -240,12 +240,12 @@ impl<'a> Calls<'a> {
         self.observed(call, self.timeout, exchange).await
     }
 
-    async fn connection(&self) -> Result<SemaphorePermit<'_>> {
+    pub(super) async fn connection(&self) -> Result<SemaphorePermit<'_>> {
         self.client.connections.acquire().await.map_err(|_| Error::Unreachable("the client is closed".into()))
     }
 
     /// A 200, or the error that any other answer stands for.
-    async fn response(&self, mut request: RequestBuilder, sent_secret: Option<&Secret>) -> Result<Response> {
+    pub(super) async fn response(&self, mut request: RequestBuilder, sent_secret: Option<&Secret>) -> Result<Response> {
         if let Some(token) = self.token {
             // Sent blank, it would be judged as the agent's default token.
             let header = HeaderValue::from_str(token.expose()).ok().filter(|_| token.is_header_safe());
@@ -266,7 +266,7 @@ impl<'a> Calls<'a> {
         Err(Error::from_answer(status, &text))
     }
 
-    async fn observed<T>(
+    pub(super) async fn observed<T>(
         &self,
         call: &'static str,
         limit: Duration,

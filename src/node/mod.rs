@@ -17,6 +17,10 @@ mod log;
 mod machine;
 mod options;
 mod process;
+#[allow(dead_code, unused_imports)]
+mod registration;
+#[allow(dead_code, unused_imports)]
+mod relay;
 mod retry;
 mod signals;
 mod user;

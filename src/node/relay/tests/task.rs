@@ -1,0 +1,64 @@
+//! A relay, and the means to call it as its command would.
+
+use std::sync::{Arc, Mutex};
+
+use reqwest::{Method, RequestBuilder};
+use serde_json::Value;
+
+use crate::{
+    consul::Endpoint,
+    model::Secret,
+    node::{
+        registration::{
+            Ids, Registrations,
+            tests::rig::{Rig, recorded},
+        },
+        relay::{Listener, Relay, new_stand_in},
+    },
+    sandbox::http_client,
+};
+
+pub struct Task {
+    pub relay: Relay,
+    pub address: String,
+    pub stand_in: Secret,
+    pub token: Secret,
+    pub registrations: Registrations,
+    pub recorded: Arc<Mutex<Ids>>,
+    client: reqwest::Client,
+}
+
+impl Task {
+    pub async fn start(agent: &Endpoint, token: Secret) -> Self {
+        let (stand_in, listener) = (new_stand_in(), Listener::loopback().await.unwrap());
+        let (address, (registrations, recorded)) = (listener.address().to_owned(), recorded());
+        let mut relay = Relay::new(stand_in.clone(), &token).unwrap();
+        relay.serve_http(listener, agent, registrations.clone()).unwrap();
+        Self { relay, address, stand_in, token, registrations, recorded, client: http_client().build().unwrap() }
+    }
+
+    pub fn without_token(&self, method: Method, path: &str) -> RequestBuilder {
+        self.client.request(method, format!("http://{}{path}", self.address))
+    }
+
+    pub fn get(&self, path: &str) -> RequestBuilder {
+        self.without_token(Method::GET, path).header("X-Consul-Token", self.stand_in.expose())
+    }
+
+    pub fn put(&self, path: &str, body: Value) -> RequestBuilder {
+        self.without_token(Method::PUT, path).header("X-Consul-Token", self.stand_in.expose()).json(&body)
+    }
+
+    /// A whole rotation, in which the old token goes at once.
+    pub async fn rotate(&mut self, rig: &Rig, service: &str) {
+        let old = std::mem::replace(&mut self.token, rig.token(service).await);
+        self.relay.switch(&self.token).unwrap();
+        self.registrations.move_to(&rig.calls(&self.token)).await.unwrap();
+        rig.delete(&old).await;
+    }
+}
+
+pub async fn reply(request: RequestBuilder) -> (u16, String) {
+    let response = request.send().await.unwrap();
+    (response.status().as_u16(), response.text().await.unwrap())
+}
