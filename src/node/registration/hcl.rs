@@ -15,7 +15,7 @@ use super::document::Node;
 const MAX_DEPTH: usize = 64;
 
 pub fn parse(text: &str) -> Result<Node> {
-    let text = text.replace("\r\n", "\n");
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let mut reader = Reader { rest: &text };
     reader.fields(None, 0).map_err(|cause| {
         let line = text[..text.len() - reader.rest.len()].matches('\n').count() + 1;
@@ -37,6 +37,7 @@ impl<'a> Reader<'a> {
                 return Ok(Node::Object(fields));
             }
             ensure!(!self.rest.is_empty(), "a closing brace is missing");
+            ensure!(!self.rest.starts_with('{'), "expected a key; if this is JSON, remove what comes before it");
             let key = self.key().ok_or_else(|| anyhow!("expected a key"))??;
             self.skip_blanks()?;
             fields.push((key, if self.eat("=") { self.value(depth + 1)? } else { self.block(depth + 1)? }));
@@ -150,6 +151,7 @@ impl<'a> Reader<'a> {
     fn heredoc(&mut self) -> Result<String> {
         let is_indented = self.eat("-");
         let marker = self.word();
+        self.rest = self.rest.trim_start_matches([' ', '\t']);
         ensure!(!marker.is_empty() && self.eat("\n"), "expected a marker and a new line after `<<`");
         let mut lines: Vec<&str> = Vec::new();
         loop {

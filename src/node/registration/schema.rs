@@ -151,6 +151,9 @@ fn convert(nodes: Vec<Node>, shape: Shape, path: &str) -> Result<Value> {
         Text | Integer | Boolean | Token => match (shape, single(nodes, path)?) {
             (Text, Node::Scalar(value)) if value.is_string() => Ok(value),
             (Integer, Node::Scalar(value)) if value.is_i64() => Ok(value),
+            (Integer, Node::Scalar(value)) if value.as_f64().is_some_and(|number| number.fract() == 0.0) => {
+                Ok(value.as_f64().map(|number| number as i64).into())
+            }
             (Boolean, Node::Scalar(value)) if value.is_boolean() => Ok(value),
             (Token, Node::Scalar(value)) if value == "" => Ok(Value::Null),
             (Token, _) => bail!("remove `{path}`: the service is registered with the token that sibroker gets for it"),

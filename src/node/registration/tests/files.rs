@@ -95,7 +95,14 @@ fn a_file_is_read_as_people_save_it() {
     };
     for clean in [WEB, DB] {
         let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
-        for variant in [&windows, clean.trim_end(), &format!("\n\n{clean}\n\n")] {
+        for variant in [
+            &windows,
+            &clean.replace('\n', "\r"),
+            &clean.replace("END\n", "END \n"),
+            &clean.replace("5432", "5432.0"),
+            clean.trim_end(),
+            &format!("\n\n{clean}\n\n"),
+        ] {
             assert_eq!(bodies(variant), bodies(clean));
         }
     }
@@ -138,6 +145,7 @@ fn nothing_is_dropped_in_silence_and_no_error_shows_a_secret() {
         ("service {\n  token = \"hunter2\n}", "closing quote"),
         ("hunter2", "line 1 is not valid HCL"),
         (r#"{"service": {"token": "hunter2",}}"#, "not valid JSON"),
+        ("// web\n{}", "if this is JSON"),
         (&deep, "nested too deeply"),
     ] {
         let message = format!("{:#}", definitions(text).err().expect(cause));
