@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::{
     connection_flags::ConnectionFlags,
-    node_flags::{InstanceFlags, TokenFlags},
+    node_flags::{InstanceFlags, LifeFlags, TokenFlags},
 };
 use crate::{model::Lease, node};
 
@@ -24,6 +24,8 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", help_heading = "Token")]
     lease: Option<Lease>,
     #[command(flatten)]
+    life: LifeFlags,
+    #[command(flatten)]
     instance: InstanceFlags,
     #[command(flatten)]
     connection: ConnectionFlags,
@@ -33,6 +35,6 @@ impl Args {
     pub async fn run(self) -> Result<ExitCode> {
         let instance = self.instance.into_options(self.connection);
         let (token, task) = self.token.into_options();
-        Ok(node::report(node::fetch(instance, token, task, self.lease).await))
+        Ok(node::report(node::fetch(instance, token, task, self.life.into_options(), self.lease).await))
     }
 }

@@ -5,7 +5,7 @@ use std::{ffi::OsString, path::PathBuf};
 use super::connection_flags::ConnectionFlags;
 use crate::{
     model::{AuthMethodName, ClusterName, KIND_PREFIXES, NamespaceName, NodeName, PartitionName, ServiceName, Span},
-    node::{InstanceOptions, Login, Network, OnChange, RunOptions, TaskOptions, TokenOptions},
+    node::{InstanceOptions, LifeOptions, Linger, Login, Network, OnChange, RunOptions, TaskOptions, TokenOptions},
 };
 
 #[derive(clap::Args)]
@@ -57,11 +57,11 @@ pub struct TokenFlags {
     /// A variable for the task. It wins over those that sibroker sets. May be repeated
     #[arg(long, value_name = "NAME=VALUE", help_heading = "Task")]
     env: Vec<String>,
-    /// How the task reaches Consul: at the node's address, or through --consul-socket
+    /// How the task reaches Consul: at the node's address, or through a unix socket
     #[arg(long, value_enum, default_value = "host", help_heading = "Task")]
     network: NetworkFlag,
-    /// Consul's unix socket as the task sees it, for --network bridge
-    #[arg(long, value_name = "PATH", required_if_eq("network", "bridge"), help_heading = "Task")]
+    /// Consul's unix socket as the task sees it, for --network bridge without --relay
+    #[arg(long, value_name = "PATH", help_heading = "Task")]
     consul_socket: Option<String>,
     /// The secrets directory as the task sees it, such as /secrets in a container
     #[arg(long, value_name = "DIR", help_heading = "Task")]
@@ -69,6 +69,26 @@ pub struct TokenFlags {
     /// Keep the node's Consul TLS files and settings from the task
     #[arg(long, help_heading = "Task")]
     no_share_tls: bool,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Mesh")]
+pub struct LifeFlags {
+    /// A Consul service definition, HCL or JSON, to keep registered for as long as the instance lives. May be repeated
+    #[arg(long, value_name = "FILE")]
+    register: Vec<PathBuf>,
+    /// Rotate the token when it is due, even though nothing tells the task. It must then read the token's file again
+    #[arg(long)]
+    rotate: bool,
+    #[command(flatten)]
+    linger: LingerFlag,
+}
+
+#[derive(clap::Args)]
+pub struct LingerFlag {
+    /// How long a token lives on after a rotation, or after a stop that the agent has yet to report. At most 10m
+    #[arg(long, value_name = "DURATION", default_value = "2m", help_heading = "Mesh")]
+    pub linger: Linger,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -80,15 +100,22 @@ enum NetworkFlag {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Task")]
 pub struct RunFlags {
-    /// What to do once the token has been replaced: restart, signal:HUP (or another signal), or none
-    #[arg(long, value_name = "ACTION", default_value = "restart")]
-    on_change: OnChange,
+    /// What to do once the token has been replaced: restart, signal:HUP (or another signal), or none [default:
+    /// restart, or none with --relay]
+    #[arg(long, value_name = "ACTION")]
+    on_change: Option<OnChange>,
     /// How long the command has between SIGTERM and SIGKILL
     #[arg(long, value_name = "DURATION", default_value = "30s")]
     kill_timeout: Span,
     /// If ACLs are disabled in Consul, start the command without a token
     #[arg(long)]
     allow_no_acl: bool,
+    /// Stand between the command and the local agent, so that the token can change without a restart
+    #[arg(long, help_heading = "Mesh")]
+    relay: bool,
+    /// Keep no read open at the local agent. A revoked or deleted token is then noticed at the next renewal
+    #[arg(long, help_heading = "Mesh")]
+    no_watch: bool,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND", help_heading = None)]
     command: Vec<OsString>,
@@ -127,9 +154,16 @@ impl TokenFlags {
     }
 }
 
+impl LifeFlags {
+    pub fn into_options(self) -> LifeOptions {
+        LifeOptions { register: self.register, rotate: self.rotate, linger: self.linger.linger }
+    }
+}
+
 impl RunFlags {
     pub fn into_options(self) -> RunOptions {
-        let Self { on_change, kill_timeout, allow_no_acl, command } = self;
-        RunOptions { command, on_change, kill_timeout: kill_timeout.0, allow_no_acl }
+        let Self { on_change, kill_timeout, allow_no_acl, relay, no_watch, command } = self;
+        let on_change = on_change.unwrap_or(if relay { OnChange::None } else { OnChange::Restart });
+        RunOptions { command, on_change, kill_timeout: kill_timeout.0, allow_no_acl, relay, watch: !no_watch }
     }
 }

@@ -6,11 +6,11 @@ use anyhow::Result;
 
 use super::{
     connection_flags::ConnectionFlags,
-    node_flags::{InstanceFlags, RunFlags, TokenFlags},
+    node_flags::{InstanceFlags, LifeFlags, RunFlags, TokenFlags},
 };
 use crate::{model::Lease, node};
 
-/// Run a command with a token of its own: get it, renew it, and release it after the command exits
+/// Run a command with a token of its own: get it, renew and rotate it, and release it after the command exits
 #[derive(clap::Args)]
 #[command(after_help = "Example:
   sibroker run --service web --node web-01 --secrets-dir /run/web -- ./web
@@ -26,6 +26,8 @@ pub struct Args {
     #[command(flatten)]
     command: RunFlags,
     #[command(flatten)]
+    life: LifeFlags,
+    #[command(flatten)]
     instance: InstanceFlags,
     #[command(flatten)]
     connection: ConnectionFlags,
@@ -35,6 +37,7 @@ impl Args {
     pub async fn run(self) -> Result<ExitCode> {
         let instance = self.instance.into_options(self.connection);
         let (token, task) = self.token.into_options();
-        Ok(node::report(node::run(instance, token, task, self.lease, self.command.into_options()).await))
+        let (life, command) = (self.life.into_options(), self.command.into_options());
+        Ok(node::report(node::run(instance, token, task, life, self.lease, command).await))
     }
 }

@@ -1,7 +1,7 @@
 //! A thin client for Consul's ACL API. Every difference between versions ends here, as a typed [`Error`].
 
-mod catalog;
 pub mod agent;
+mod catalog;
 mod client;
 mod endpoint;
 mod error;

@@ -2,21 +2,23 @@
 
 use std::process::ExitCode;
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
 use tokio::time::Instant;
 
 use super::{
     environment::Environment,
     failure::Failure,
-    files::{Disk, Location, StoredState, secrets},
+    files::{Disk, Location, secrets},
+    local_agent::LocalAgent,
     log::note,
-    machine::{Renewal, TokenManager, brokers, unknown_ending},
-    options::{InstanceOptions, RunOptions, TaskOptions, TokenOptions},
+    machine::{Departure, Renewal, TokenManager, brokers, unknown_ending},
+    options::{InstanceOptions, LifeOptions, Linger, RunOptions, TaskOptions, TokenOptions},
     process::Supervisor,
+    registration::Ids,
     retry::Retries,
     signals::Signals,
 };
-use crate::{blocking, client::Client, model::Lease};
+use crate::{blocking, client::Client, consul::Endpoint, model::Lease};
 
 /// Gets a token, runs the command with it, and releases it once the command has exited.
 ///
@@ -25,34 +27,44 @@ pub async fn run(
     instance: InstanceOptions,
     token: TokenOptions,
     task: TaskOptions,
+    life: LifeOptions,
     lease: Lease,
     options: RunOptions,
 ) -> Result<ExitCode, Failure> {
     let mut signals = Signals::listen()?;
-    let timeout = instance.timeout;
+    let (timeout, has_relay, watches) = (instance.timeout, options.relay, options.watch);
+    let rotates = life.rotate || options.passes_on_new_tokens();
     let open = async {
         blocking::run(move || {
             let location = locate(&instance)?;
-            let environment = Environment::for_command(&task, &location.secrets_dir).map_err(Failure::Usage)?;
-            TokenManager::open(token, Some(lease), instance.connection, location, environment)
+            let environment =
+                Environment::for_command(&task, &location.secrets_dir, has_relay).map_err(Failure::Usage)?;
+            TokenManager::open(token, life, Some(lease), instance.connection, location, environment)
         })
         .await?
     };
     let mut manager = unless_interrupted(&mut signals, open).await?;
-    let has_token = match unless_interrupted(&mut signals, manager.start(timeout)).await {
-        Ok(()) => true,
-        Err(Failure::AclDisabled) if options.allow_no_acl => {
-            note("ACLs are disabled in Consul; starting the command without a token");
-            unless_interrupted(&mut signals, async { Ok(manager.install_without_token().await?) }).await?;
-            false
+    let start = async {
+        match manager.start(timeout).await {
+            Err(Failure::AclDisabled) if options.allow_no_acl => {
+                note("ACLs are disabled in Consul; starting the command without a token");
+                manager.start_without_token(timeout).await?;
+                Ok((false, manager.serve_command().await?))
+            }
+            started => Ok((started.map(|()| true)?, manager.serve_command().await?)),
         }
+    };
+    let (has_token, (route, tokens)) = match unless_interrupted(&mut signals, start).await {
+        Ok(started) => started,
         Err(failure) => {
-            manager.abandon_start(&failure).await;
+            manager.abandon_start(&failure, false).await;
             return Err(failure);
         }
     };
-    let supervisor = Supervisor::new(options, manager.environment(), manager.tokens());
-    let keep_alive = async { if has_token { manager.keep_alive(lease).await } else { std::future::pending().await } };
+    let supervisor = Supervisor::new(options, manager.environment(), route, tokens);
+    let keep_alive = async {
+        if has_token { manager.keep_alive(lease, rotates, watches).await } else { std::future::pending().await }
+    };
     let outcome = supervisor.supervise(&mut signals, keep_alive).await;
     match (manager.release(outcome.as_ref().err()).await, outcome) {
         // The command probably failed because its token was deleted. Its own exit code would have it restarted.
@@ -61,26 +73,26 @@ pub async fn run(
     }
 }
 
-/// Gets a token and writes the files.
+/// Gets a token, writes the files, and registers the services.
 pub async fn fetch(
     instance: InstanceOptions,
     token: TokenOptions,
     task: TaskOptions,
+    life: LifeOptions,
     lease: Option<Lease>,
 ) -> Result<ExitCode, Failure> {
-    let timeout = instance.timeout;
+    let (timeout, rotates) = (instance.timeout, life.rotate);
     let open = blocking::run(move || {
         let location = locate(&instance)?;
         let environment = Environment::for_env_file(&task, &location.secrets_dir).map_err(Failure::Usage)?;
-        TokenManager::open(token, lease, instance.connection, location, environment)
+        TokenManager::open(token, life, lease, instance.connection, location, environment)
     });
     let mut manager = open.await??;
     if let Err(failure) = manager.start(timeout).await {
-        manager.abandon_start(&failure).await;
+        manager.abandon_start(&failure, true).await;
         return Err(failure);
     }
-    manager.leave_token().await;
-    Ok(ExitCode::SUCCESS)
+    manager.leave_token(rotates).await.map(|()| ExitCode::SUCCESS)
 }
 
 /// Renews once. It takes no lock and changes no file, so it can run beside any other command.
@@ -88,14 +100,20 @@ pub async fn renew(instance: InstanceOptions) -> Result<ExitCode, Failure> {
     let timeout = instance.timeout;
     let open = blocking::run(move || {
         let (location, client) = (locate(&instance)?, connect(&instance)?);
-        let record = location.read_state()?.in_use().cloned().ok_or_else(|| location.nothing_held())?;
-        Ok::<_, Failure>((client, record))
+        let stored = location.read_state()?;
+        let record = stored.in_use().cloned().ok_or_else(|| location.nothing_held())?;
+        Ok::<_, Failure>((client, stored, record))
     });
-    let (client, record) = open.await??;
+    let (client, stored, record) = open.await??;
     let mut retries = Retries::new(timeout, Instant::now());
     loop {
-        match brokers::renew(&client, &record, retries.time_limit(Instant::now())).await {
-            Ok(Renewal::Valid(_)) => return Ok(ExitCode::SUCCESS),
+        let time_limit = retries.time_limit(Instant::now());
+        let renewals = tokio::join!(
+            brokers::renew(&client, &record, time_limit),
+            brokers::renew_others(&client, &stored, time_limit)
+        );
+        match renewals.1.map_or(renewals.0, |id| Ok(Renewal::Revoked(id))) {
+            Ok(Renewal::Valid { .. }) => return Ok(ExitCode::SUCCESS),
             Ok(Renewal::Lost(why)) => {
                 return Err(Failure::Refused(anyhow!("{why}; run `sibroker fetch` for a new token")));
             }
@@ -106,25 +124,49 @@ pub async fn renew(instance: InstanceOptions) -> Result<ExitCode, Failure> {
     }
 }
 
-/// Ends the allocation and removes the files.
-pub async fn release(instance: InstanceOptions) -> Result<ExitCode, Failure> {
-    let timeout = instance.timeout;
+/// Removes the registrations, ends the allocation, and removes the files.
+pub async fn release(instance: InstanceOptions, linger: Linger) -> Result<ExitCode, Failure> {
+    let (timeout, connection) = (instance.timeout, instance.connection.clone());
     let open = blocking::run(move || {
         let (location, client) = (locate(&instance)?, connect(&instance)?);
-        Ok::<_, Failure>((Disk::lock(location.clone())?, location, client))
+        let (disk, stored) = Disk::lock(location.clone(), &Ids::default())?;
+        let agent = Endpoint::from_env().and_then(|endpoint| LocalAgent::new(&endpoint));
+        // Unless there is something to remove, a token can be released without the agent.
+        let agent = match agent.context("the CONSUL_* variables") {
+            Err(error) if stored.registered().is_some() => return Err(Failure::Usage(error)),
+            agent => agent.ok(),
+        };
+        Ok((disk, stored, location, client, agent))
     });
-    let (disk, location, client) = open.await??;
-    let outcome = if disk.state().await.is_empty() {
+    let (disk, stored, location, client, agent) = open.await??;
+    let outcome = if stored.is_empty() {
         blocking::run(move || confirm_nothing_to_release(&location)).await?
     } else {
-        release_all(&client, &disk, Retries::new(timeout, Instant::now())).await
+        let departure =
+            agent.as_ref().map(|agent| Departure { agent, disk: &disk, connection: &connection, token: None });
+        release_all(&client, &disk, departure, linger, Retries::new(timeout, Instant::now())).await
     };
     disk.close().await;
     outcome.map(|()| ExitCode::SUCCESS)
 }
 
-async fn release_all(client: &Client, disk: &Disk, mut retries: Retries) -> Result<(), Failure> {
-    disk.update(StoredState::intend_release_of_all).await?;
+async fn release_all(
+    client: &Client,
+    disk: &Disk,
+    departure: Option<Departure<'_>>,
+    linger: Linger,
+    mut retries: Retries,
+) -> Result<(), Failure> {
+    let mut lingers = false;
+    if let Some(departure) = departure {
+        lingers = loop {
+            match departure.deregister_all_but(&Ids::default()).await {
+                Ok(may_linger) => break may_linger && departure.agent_needs_token().await,
+                Err(error) => retries.wait_after(error).await?,
+            }
+        };
+    }
+    disk.update(move |state| state.intend_release_of_all(lingers.then_some(linger))).await?;
     disk.run(|files| files.remove_stale_secrets()).await.unwrap_or_else(note);
     while let Err(error) = brokers::release_due(client, disk, retries.time_limit(Instant::now())).await.outcome {
         retries.wait_after(error).await?;
@@ -135,7 +177,7 @@ async fn release_all(client: &Client, disk: &Disk, mut retries: Retries) -> Resu
 /// With a token in the secrets directory, success would hide a wrong `--state-dir` and leave that token alive.
 fn confirm_nothing_to_release(location: &Location) -> Result<(), Failure> {
     secrets::check(&location.secrets_dir).map_err(Failure::Usage)?;
-    if secrets::read_token(&location.secrets_dir).is_some() {
+    if !secrets::read_tokens(&location.secrets_dir).is_empty() {
         return Err(location.nothing_held());
     }
     note("nothing to release");

@@ -3,15 +3,19 @@
 use std::{
     collections::BTreeMap,
     ffi::OsStr,
+    os::unix::net::UnixListener,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    files::secrets::{self, CA_FILE, CERT_FILE, ENV_FILE, KEY_FILE, TOKEN_FILE},
+    files::secrets::{
+        self, CA_FILE, CERT_FILE, ENV_FILE, GRPC_SOCKET, HTTP_SOCKET, KEY_FILE, RELAY_TOKEN_FILE, TOKEN_FILE,
+    },
     log::note,
     options::{Network, TaskOptions},
+    relay,
     user::User,
 };
 use crate::{consul::Endpoint, files, model::Secret};
@@ -21,15 +25,29 @@ const TLS_COPIES: [(&str, &str); 3] =
     [("CONSUL_CACERT", CA_FILE), ("CONSUL_CLIENT_CERT", CERT_FILE), ("CONSUL_CLIENT_KEY", KEY_FILE)];
 const TLS_SWITCHES: [&str; 2] = ["CONSUL_HTTP_SSL", "CONSUL_HTTP_SSL_VERIFY"];
 const TOKEN_VARIABLES: [&str; 2] = ["CONSUL_HTTP_TOKEN", "CONSUL_HTTP_TOKEN_FILE"];
+/// The beginnings of the other variables that are about the node's own way to the agent, which only the relay takes.
+const PAST_THE_RELAY: [&str; 3] = ["CONSUL_TLS_SERVER_NAME", "CONSUL_HTTP_AUTH", "CONSUL_GRPC_"];
+/// The longest path that fits in a unix socket's address on both Linux and macOS.
+const MAX_SOCKET_PATH_BYTES: usize = 103;
 
-type Variables = BTreeMap<String, String>;
+pub type Variables = BTreeMap<String, String>;
+
+/// What `--relay` changes for the task.
+pub struct Relayed {
+    pub stand_in: Secret,
+    /// The agent's gRPC port, if the node names one.
+    pub grpc: Option<Endpoint>,
+    /// With `--network bridge`, the relay's sockets are in the secrets directory. This is that, as the task sees it.
+    pub socket_dir: Option<PathBuf>,
+}
 
 pub struct Environment {
     secrets_dir: PathBuf,
     pub user: Option<User>,
     /// The node's own way to Consul.
     pub consul: Endpoint,
-    /// Every variable for the task but the two that give it the token.
+    pub relayed: Option<Relayed>,
+    /// Every variable for the task but the two that give it the token, and the relay's addresses.
     variables: Variables,
     /// The token's file as the task sees it. `None` if the user gave the task a token of their own.
     token_path: Option<String>,
@@ -41,14 +59,16 @@ pub struct Environment {
 
 impl Environment {
     /// For `run`, which sets the variables itself. It reads files and looks up the user, so it blocks.
-    pub fn for_command(options: &TaskOptions, secrets_dir: &Path) -> Result<Self> {
+    pub fn for_command(options: &TaskOptions, secrets_dir: &Path, has_relay: bool) -> Result<Self> {
         let consul = Endpoint::from_env()?;
         let task_dir = options.task_secrets_dir.as_deref().unwrap_or(secrets_dir);
         let task_path =
             |name| task_dir.join(name).to_str().map(String::from).context("--task-secrets-dir must be UTF-8");
-        let mut variables = route_to_consul(options, &consul)?;
+        let relayed = has_relay.then(|| Relayed::new(options.network, task_dir, &consul)).transpose()?;
+        let mut variables = if has_relay { Variables::new() } else { route_to_consul(options, &consul)? };
+        let shares_tls = options.shares_tls && !has_relay;
         let mut tls_copies = Vec::new();
-        if options.shares_tls {
+        if shares_tls {
             let sources = [&consul.tls.ca_file, &consul.tls.cert_file, &consul.tls.key_file];
             for ((variable, copy), source) in TLS_COPIES.into_iter().zip(sources) {
                 let Some(source) = source else { continue };
@@ -65,11 +85,11 @@ impl Environment {
         if let (Some(user), None) = (&user, &options.task_secrets_dir) {
             warn_if_out_of_reach(user, secrets_dir);
         }
-        let shares_tls = options.shares_tls;
         Ok(Self {
             secrets_dir: secrets_dir.to_owned(),
             user,
             consul,
+            relayed,
             variables,
             token_path,
             tls_copies,
@@ -80,16 +100,16 @@ impl Environment {
 
     /// For `fetch`, which writes the variables to a file.
     pub fn for_env_file(options: &TaskOptions, secrets_dir: &Path) -> Result<Self> {
-        let environment = Self { writes_env_file: true, ..Self::for_command(options, secrets_dir)? };
+        let environment = Self { writes_env_file: true, ..Self::for_command(options, secrets_dir, false)? };
         // A value that the file cannot hold is refused now, before a token is made for nothing.
         env_file(&environment.variables(Some(&Secret::new(""))))?;
         Ok(environment)
     }
 
-    /// The variables to set. They hold the token.
+    /// The variables to set. They hold the token, or its stand-in.
     pub fn variables(&self, token: Option<&Secret>) -> Variables {
         let mut variables = self.variables.clone();
-        if let (Some(token), Some(path)) = (token, &self.token_path) {
+        if let (Some(token), Some(path)) = (self.for_task(token), &self.token_path) {
             variables.extend(TOKEN_VARIABLES.map(String::from).into_iter().zip([token.expose().into(), path.clone()]));
         }
         variables
@@ -105,6 +125,16 @@ impl Environment {
             // Readiness is ours to report.
             || name == "NOTIFY_SOCKET"
             || (!self.shares_tls && about_tls.any(|variable| *variable == name))
+            || (self.relayed.is_some() && PAST_THE_RELAY.iter().any(|start| name.starts_with(start)))
+    }
+
+    fn for_task<'a>(&'a self, token: Option<&'a Secret>) -> Option<&'a Secret> {
+        self.relayed.as_ref().map(|relayed| &relayed.stand_in).or(token)
+    }
+
+    /// Makes one of the relay's sockets. It blocks.
+    pub fn listen(&self, name: &str) -> Result<UnixListener> {
+        secrets::listen(&self.secrets_dir, self.user.as_ref(), name)
     }
 
     /// Makes the secrets directory, so that a bad path is found before it costs a token. It blocks.
@@ -121,8 +151,26 @@ impl Environment {
         if self.writes_env_file {
             wanted.push((ENV_FILE, env_file(&self.variables(token))?));
         }
-        wanted.extend(token.map(|token| (TOKEN_FILE, token.expose().to_owned())));
+        if let (Some(token), Some(_)) = (token, &self.relayed) {
+            wanted.push((RELAY_TOKEN_FILE, token.expose().to_owned()));
+        }
+        wanted.extend(self.for_task(token).map(|token| (TOKEN_FILE, token.expose().to_owned())));
         secrets::write(&self.secrets_dir, self.user.as_ref(), &wanted)
+    }
+}
+
+impl Relayed {
+    fn new(network: Network, task_dir: &Path, consul: &Endpoint) -> Result<Self> {
+        let socket_dir = (network == Network::Bridge).then(|| task_dir.to_owned());
+        for socket in socket_dir.iter().flat_map(|dir| [HTTP_SOCKET, GRPC_SOCKET].map(|name| dir.join(name))) {
+            ensure!(
+                socket.as_os_str().len() <= MAX_SOCKET_PATH_BYTES,
+                "{} is too long for a unix socket; give a shorter --secrets-dir or --task-secrets-dir",
+                socket.display()
+            );
+        }
+        let grpc = relay::grpc_endpoint(consul, |name| std::env::var(name).ok())?;
+        Ok(Self { stand_in: relay::new_stand_in(), grpc, socket_dir })
     }
 }
 
@@ -140,6 +188,7 @@ fn route_to_consul(options: &TaskOptions, consul: &Endpoint) -> Result<Variables
         }
     }
     let Some(socket) = &options.consul_socket else {
+        ensure!(options.network == Network::Host, "--network bridge needs --consul-socket, or `run --relay`");
         set("CONSUL_HTTP_ADDR", consul.address().trim_end_matches('/'));
         consul.tls.server_name.iter().for_each(|name| set("CONSUL_TLS_SERVER_NAME", name));
         return Ok(variables);

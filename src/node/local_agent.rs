@@ -1,9 +1,9 @@
-//! Asking the Consul agent on this machine about a token.
+//! Asking the Consul agent on this machine about a token, once or for as long as it lives.
 //!
 //! The agent may learn of a new token late. If the task used the token before then, the agent would cache the miss and
 //! go on refusing it. So we wait for the agent first, with a read whose misses are not cached.
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
 use tokio::time::{Instant, sleep};
@@ -18,6 +18,11 @@ use crate::{
 /// How long the agent has to learn of a token, and to answer one request.
 const PATIENCE: Duration = Duration::from_secs(10);
 const ONE_ANSWER: Duration = Duration::from_secs(3);
+/// How long one read of the watch blocks. The agent counts a connection until then, even if we have closed it.
+const WATCH_WAIT: Duration = Duration::from_secs(60);
+/// The pauses between reads of the watch that end early. The longest bounds how late a deletion is seen after a fault.
+const FIRST_WATCH_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_WATCH_PAUSE: Duration = Duration::from_secs(2);
 
 pub struct LocalAgent {
     client: Arc<consul::Client>,
@@ -32,6 +37,46 @@ impl LocalAgent {
         let refreshed = client.clone();
         let tls = TlsRefresher::new(!endpoint.tls.paths().is_empty(), move || refreshed.refresh());
         Ok(Self { client, tls, address: endpoint.address().to_owned() })
+    }
+
+    /// For other calls than those here.
+    pub async fn client(&self) -> &consul::Client {
+        self.tls.refresh().await;
+        &self.client
+    }
+
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// Keeps a blocking read of the token open, and calls `vanished` each time that the token goes from known to gone.
+    ///
+    /// An agent or a server that restarts breaks the read, or denies the token for a moment. Neither counts, so a
+    /// restart of Consul sends nobody to the brokers.
+    pub async fn watch(&self, token: &Secret, vanished: impl Fn()) -> Infallible {
+        let (mut index, mut early_ends, mut is_gone) = (0, 0, false);
+        loop {
+            let began = Instant::now();
+            let answer = self.client().await.with_token(token).watch_token(index, WATCH_WAIT).await;
+            if began.elapsed() > LONGEST_WATCH_PAUSE {
+                early_ends = 0;
+            }
+            // After a failure the index starts anew, as Consul may have been restored from a snapshot.
+            let was_first = std::mem::replace(&mut index, *answer.as_ref().unwrap_or(&0)) == 0;
+            match answer {
+                Ok(_) => is_gone = false,
+                Err(consul::Error::NotFound) if !is_gone && self.is_sure_it_is_gone(token).await => {
+                    is_gone = true;
+                    vanished();
+                }
+                Err(_) => {}
+            }
+            // A first read is meant to end at once.
+            if !(was_first && answer.is_ok()) {
+                sleep(backoff(early_ends, FIRST_WATCH_PAUSE, LONGEST_WATCH_PAUSE)).await;
+                early_ends = early_ends.saturating_add(1);
+            }
+        }
     }
 
     /// Asks once.

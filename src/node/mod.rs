@@ -6,20 +6,20 @@
 //!   program that reads the files that `fetch` wrote.
 //! - The *agent* is always the Consul agent on this machine, and never this program.
 //!
-//! Start at `commands`, then read `machine/transitions`. `files` has all that is on disk, and `process` the command.
+//! Start at `commands`, then read `machine/states`. `files` has all that is on disk, `process` the command,
+//! `registration` its services at the agent, and `relay` what stands between the two.
 
 mod commands;
 mod environment;
 mod failure;
 mod files;
+mod handover;
 mod local_agent;
 mod log;
 mod machine;
 mod options;
 mod process;
-#[allow(dead_code, unused_imports)]
 mod registration;
-#[allow(dead_code, unused_imports)]
 mod relay;
 mod retry;
 mod signals;
@@ -27,4 +27,6 @@ mod user;
 
 pub use commands::{fetch, release, renew, run};
 pub use failure::report;
-pub use options::{InstanceOptions, Login, Network, OnChange, RunOptions, TaskOptions, TokenOptions};
+pub use options::{
+    InstanceOptions, LifeOptions, Linger, Login, Network, OnChange, RunOptions, TaskOptions, TokenOptions,
+};

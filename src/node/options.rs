@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use super::signals;
 use crate::{
     client::Connection,
-    model::{AuthMethodName, ClusterName, NamespaceName, NodeName, PartitionName, ServiceName},
+    model::{AuthMethodName, ClusterName, NamespaceName, NodeName, PartitionName, ServiceName, Span},
 };
 
 /// Which instance is meant, and how to reach the brokers. Every node command has these.
@@ -53,6 +53,37 @@ pub struct TaskOptions {
     pub shares_tls: bool,
 }
 
+/// What becomes of the token and the instance's services, once the task has them.
+pub struct LifeOptions {
+    /// The files that define what to register.
+    pub register: Vec<PathBuf>,
+    /// `--rotate`: rotate even though nothing would tell the task.
+    pub rotate: bool,
+    pub linger: Linger,
+}
+
+/// How long a token lives on after its release, for whatever may still use it.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Linger(Duration);
+
+impl Linger {
+    /// The longest delay that a broker accepts.
+    pub const MAX: Duration = Duration::from_secs(600);
+
+    pub fn duration(self) -> Duration {
+        self.0
+    }
+}
+
+impl FromStr for Linger {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let span = text.parse::<Span>().ok().filter(|span| span.0 <= Self::MAX);
+        span.map(|span| Self(span.0)).ok_or("must be a duration from 0s to 10m, such as 90s")
+    }
+}
+
 /// Whether the task shares the node's network, or has its own and reaches the agent through a unix socket.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Network {
@@ -66,6 +97,17 @@ pub struct RunOptions {
     pub on_change: OnChange,
     pub kill_timeout: Duration,
     pub allow_no_acl: bool,
+    /// Whether the command reaches the agent through the relay.
+    pub relay: bool,
+    /// Whether a read of the token is kept open at the agent.
+    pub watch: bool,
+}
+
+impl RunOptions {
+    /// Whether the command gets to use a new token without its own doing.
+    pub fn passes_on_new_tokens(&self) -> bool {
+        self.relay || self.on_change != OnChange::None
+    }
 }
 
 /// How the command is told that its token has been replaced.

@@ -168,7 +168,7 @@ async fn credentials_and_addresses_work_as_people_write_them() {
 async fn a_damaged_state_file_is_set_aside_and_a_newer_one_is_left_alone() {
     let (stack, _broker, machine) = granted().await;
     machine.expect(0, "fetch").await;
-    fs::write(machine.state_file(), r#"{"version": 2}"#).unwrap();
+    fs::write(machine.state_file(), r#"{"version": 3}"#).unwrap();
     assert_names(&machine.expect(1, "fetch").await, "needs a newer sibroker");
     assert_eq!(stack.consul.issued_tokens().await.len(), 1);
 

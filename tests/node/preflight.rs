@@ -9,7 +9,7 @@ async fn the_child_waits_for_an_agent_that_learns_of_the_token_late() {
     let (stack, _broker, mut machine) = granted().await;
     let agent = ConsulProxy::start(stack.consul.url());
     let lag = agent.on(When::any(), Fault::answer(403, "ACL not found"));
-    let _run = machine.set("CONSUL_HTTP_ADDR", agent.url()).run("", WORKLOAD);
+    let _run = machine.set("CONSUL_HTTP_ADDR", agent.url()).run("--no-watch", WORKLOAD);
     lag.hit(1).await;
     throughout(Duration::from_secs(2), "the child has not started", async || machine.events().is_empty()).await;
     drop(lag);

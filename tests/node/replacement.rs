@@ -75,7 +75,7 @@ async fn a_revocation_stops_even_a_stubborn_child_and_bans_nobody() {
 #[tokio::test]
 async fn a_child_that_dies_of_a_revocation_before_we_hear_of_it_is_reported_as_revoked() {
     let (stack, broker, machine) = granted().await;
-    let mut run = machine.run("", "echo up >> events; until [ -e die ]; do sleep 0.1; done; exit 1");
+    let mut run = machine.run("--no-watch", "echo up >> events; until [ -e die ]; do sleep 0.1; done; exit 1");
     machine.saw("up").await;
     stack.revoke(&broker, &machine.id()).await;
     machine.scratch.write("die", "").unwrap();

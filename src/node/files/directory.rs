@@ -6,7 +6,13 @@
 use std::{
     fs::{File, Permissions},
     io::{self, Read, Write},
-    os::unix::fs::{MetadataExt, PermissionsExt, fchown},
+    os::{
+        fd::AsRawFd,
+        unix::{
+            fs::{MetadataExt, PermissionsExt, fchown, lchown},
+            net::UnixListener,
+        },
+    },
     path::{Component, Path, PathBuf},
 };
 
@@ -19,7 +25,7 @@ use rustix::{
 use crate::node::user::User;
 
 const MAX_LINKS: u32 = 40;
-const MAX_READ_BYTES: u64 = 1 << 20;
+pub const MAX_READ_BYTES: u64 = 1 << 20;
 /// `NONBLOCK`, or a FIFO in a file's place would hang us.
 const CAREFULLY: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK);
 /// Opens a directory only to reach what is below it, which works even if we may not list it.
@@ -170,6 +176,50 @@ impl Directory {
             self.rename(&draft, name)
         };
         write().inspect_err(|_| drop(self.unlink(&draft))).with_context(|| self.cannot("write", name))
+    }
+
+    /// A new unix socket in the place of `name`.
+    ///
+    /// A socket's owner and mode can be set only by its path, where a link may have been planted meanwhile. So it is
+    /// made in a draft directory that is ours alone, and moved here when it is ready.
+    pub fn listen(&self, name: &str, mode: u32, (uid, gid): Owner) -> Result<UnixListener> {
+        let draft = draft_of(name);
+        let listen = || {
+            tolerate(Errno::EXIST, fs::mkdirat(&self.handle, &draft, Mode::RWXU))?;
+            let flags = OFlags::RDONLY | OFlags::DIRECTORY | CAREFULLY;
+            let private = File::from(fs::openat(&self.handle, &draft, flags, Mode::empty())?);
+            let found = private.metadata()?;
+            if found.uid() != rustix::process::geteuid().as_raw() || found.mode() & 0o077 != 0 {
+                bail!("{draft} is in the way; remove it");
+            }
+            // On Linux the path leads through the handle, which also keeps it short enough for a socket's address.
+            let path = if cfg!(target_os = "linux") {
+                Path::new("/proc/self/fd").join(private.as_raw_fd().to_string()).join(name)
+            } else {
+                self.path.join(&draft).join(name)
+            };
+            tolerate(Errno::NOENT, fs::unlinkat(&private, name, AtFlags::empty()))?;
+            let listener = UnixListener::bind(&path)?;
+            std::fs::set_permissions(&path, Permissions::from_mode(mode))?;
+            lchown(&path, uid, gid)?;
+            fs::renameat(&private, name, &self.handle, name)?;
+            self.unlink(&draft)?;
+            Ok(listener)
+        };
+        listen().with_context(|| self.cannot("listen on", name))
+    }
+
+    /// The names in it.
+    pub fn list(&self) -> Result<Vec<String>> {
+        let list = || -> io::Result<_> {
+            fs::Dir::read_from(&self.handle)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect()
+        };
+        list().with_context(|| format!("cannot list {}", self.path.display()))
+    }
+
+    /// Waits until no other process has locked the directory itself. The lock ends when this is dropped.
+    pub fn lock_whole(&self) -> Result<()> {
+        self.handle.lock().with_context(|| format!("cannot lock {}", self.path.display()))
     }
 
     pub fn rename(&self, from: &str, to: &str) -> io::Result<()> {

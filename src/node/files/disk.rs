@@ -6,27 +6,36 @@
 
 use std::{fs::File, sync::Arc};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokio::sync::Mutex;
 
 use super::{
-    directory::Directory,
+    directory::{Directory, MAX_READ_BYTES},
     location::Location,
     secrets,
-    stored::{StoredState, Unreadable},
+    stored::{StoredAllocation, StoredState, TokenSpec, Unreadable},
 };
 use crate::{
     blocking,
-    model::Secret,
-    node::{failure::Failure, log::note},
+    model::{Secret, printable},
+    node::{
+        failure::Failure,
+        log::note,
+        registration::{Ids, Registrations},
+    },
 };
 
 pub struct Disk(Arc<Mutex<LockedFiles>>);
 
 impl Disk {
     /// Keeps other processes from the instance, and reads its state. It blocks.
-    pub fn lock(location: Location) -> Result<Self, Failure> {
-        LockedFiles::lock(location).map(|files| Self(Arc::new(Mutex::new(files))))
+    ///
+    /// `ids` are those that the instance means to register. If one is taken, that is found before it costs a token.
+    pub fn lock(location: Location, ids: &Ids) -> Result<(Self, StoredState), Failure> {
+        let files = LockedFiles::lock(location)?;
+        files.ensure_unclaimed(ids).map_err(Failure::Usage)?;
+        let state = files.state.clone();
+        Ok((Self(Arc::new(Mutex::new(files))), state))
     }
 
     pub async fn state(&self) -> StoredState {
@@ -45,6 +54,15 @@ impl Disk {
     /// [`LockedFiles::update`] as a job.
     pub async fn update(&self, change: impl FnOnce(&mut StoredState) + Send + 'static) -> Result<()> {
         self.run(|files| files.update(change)).await
+    }
+
+    /// Registrations whose IDs are kept in the state. They do not keep the instance locked.
+    pub fn registrations(&self, spec: TokenSpec) -> Registrations {
+        let files = Arc::downgrade(&self.0);
+        Registrations::new(move |ids| {
+            let (disk, spec) = (files.upgrade().map(Self), spec.clone());
+            async move { disk.context("the instance has stopped")?.run(|files| files.claim(spec, ids)).await }
+        })
     }
 
     /// Unlocks the instance. Dropping does that too, but removes the lock's file on the caller's thread.
@@ -91,15 +109,54 @@ impl LockedFiles {
         if next.is_empty() {
             self.state_dir.remove(&[&file])?;
         } else {
-            self.state_dir.replace(&file, next.to_json()?.as_bytes(), 0o600, (None, None))?;
+            let json = next.to_json()?;
+            // Only IDs can make it so large, and it would be taken for damaged when it is next read.
+            ensure!(json.len() as u64 <= MAX_READ_BYTES, "the IDs of the services and checks are too long to keep");
+            self.state_dir.replace(&file, json.as_bytes(), 0o600, (None, None))?;
         }
         self.state = next;
         Ok(())
     }
 
-    /// See [`secrets::read_token`].
-    pub fn read_token(&self) -> Option<Secret> {
-        secrets::read_token(&self.location.secrets_dir)
+    /// Records `ids` as all that the instance has registered, unless another instance owns one of them.
+    fn claim(&mut self, spec: TokenSpec, ids: Ids) -> Result<()> {
+        // Held from the search to the write, so that of two instances that start together, the second sees the first.
+        let directory = Directory::create(&self.location.state_dir, 0o700)?;
+        let new = ids.without(&self.state.registered_ids());
+        if !new.is_empty() {
+            directory.lock_whole()?;
+            self.ensure_unclaimed(&new)?;
+        }
+        self.update(|state| state.set_registered(spec, ids))
+    }
+
+    /// Fails if another instance with this state directory has one of these IDs on record.
+    fn ensure_unclaimed(&self, ids: &Ids) -> Result<()> {
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let ours = self.location.file("json");
+        for name in self.state_dir.list()?.into_iter().filter(|name| name.ends_with(".json") && *name != ours) {
+            // A file that we cannot read is its own instance's to report, and must not keep all others from starting.
+            let bytes = self.state_dir.read(&name).ok().flatten();
+            let Some(other) = bytes.and_then(|bytes| StoredState::parse(&bytes).ok()) else { continue };
+            if let Some(id) = ids.shared_with(&other.registered_ids()) {
+                let (id, owner) = (printable(id, 200), printable(other.secrets_dir(), 1000));
+                bail!(
+                    "the ID `{id}` belongs to the instance in {owner}; give this one another `id`, or if that one has \
+                     stopped for good, run `sibroker release --secrets-dir {owner}`"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// The token in the secrets directory and its record, if it is one that we put there.
+    pub fn saved_token(&self) -> Option<(StoredAllocation, Secret)> {
+        secrets::read_tokens(&self.location.secrets_dir).into_iter().find_map(|secret| {
+            let is_its = |record: &&StoredAllocation| record.installed().is_some_and(|token| token.matches(&secret));
+            Some((self.state.records().iter().find(is_its)?.clone(), secret))
+        })
     }
 
     pub fn remove_secrets(&self) -> Result<()> {
@@ -128,17 +185,16 @@ mod tests {
     use futures::FutureExt;
 
     use super::*;
-    use crate::node::files::stored::Record;
 
     #[tokio::test]
     async fn a_job_outlives_its_caller_and_is_seen_by_the_next_read() {
         let root = tempfile::tempdir().unwrap();
         let location = Location::resolve(&root.path().join("web"), Some(&root.path().join("state"))).unwrap();
-        let disk = Disk::lock(location.clone()).unwrap();
+        let (disk, _) = Disk::lock(location.clone(), &Ids::default()).unwrap();
         let (go_on, held) = mpsc::channel();
         let job = disk.run(move |files| {
             held.recv()?;
-            files.update(|state| state.add(Record::example()))
+            files.update(|state| state.add(StoredAllocation::example()))
         });
         assert!(job.now_or_never().is_none());
         assert!(disk.state().now_or_never().is_none(), "the state was read in the middle of a job");

@@ -8,7 +8,9 @@ mod disk;
 mod location;
 pub mod secrets;
 mod stored;
+#[cfg(test)]
+mod stored_tests;
 
 pub use disk::Disk;
 pub use location::Location;
-pub use stored::{Fingerprint, Record, Release, StoredState, TokenSpec};
+pub use stored::{Fingerprint, Registered, Release, StoredAllocation, StoredState, TokenSpec};

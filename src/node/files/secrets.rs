@@ -1,10 +1,10 @@
 //! The secrets directory: the names of the files that the task gets, and writing, reading and removing them.
 
-use std::path::Path;
+use std::{os::unix::net::UnixListener, path::Path};
 
 use anyhow::Result;
 
-use super::directory::Directory;
+use super::directory::{Directory, Owner};
 use crate::{files::parse_credential, model::Secret, node::user::User};
 
 pub const TOKEN_FILE: &str = "si_token";
@@ -12,8 +12,14 @@ pub const ENV_FILE: &str = "consul.env";
 pub const CA_FILE: &str = "consul_ca_file.pem";
 pub const CERT_FILE: &str = "consul_cert_file.pem";
 pub const KEY_FILE: &str = "consul_key_file.pem";
-const ALL_FILES: [&str; 5] = [TOKEN_FILE, ENV_FILE, CA_FILE, CERT_FILE, KEY_FILE];
+/// With the relay, [`TOKEN_FILE`] has the stand-in, and this has the real token, for us alone.
+pub const RELAY_TOKEN_FILE: &str = "relay_token";
+pub const HTTP_SOCKET: &str = "consul_http.sock";
+pub const GRPC_SOCKET: &str = "consul_grpc.sock";
+const ALL_FILES: [&str; 6] = [TOKEN_FILE, RELAY_TOKEN_FILE, ENV_FILE, CA_FILE, CERT_FILE, KEY_FILE];
 const FILE_MODE: u32 = 0o440;
+const PRIVATE_MODE: u32 = 0o400;
+const SOCKET_MODE: u32 = 0o660;
 
 /// Makes the directory if need be, and lets `user` enter it.
 pub fn prepare(path: &Path, user: Option<&User>) -> Result<()> {
@@ -31,23 +37,42 @@ pub fn write(path: &Path, user: Option<&User>, files: &[(&str, String)]) -> Resu
     let directory = open_for(path, user)?;
     let unwanted: Vec<_> = ALL_FILES.into_iter().filter(|file| files.iter().all(|(name, _)| name != file)).collect();
     directory.remove(&unwanted)?;
-    let (uid, gid) = user.map(|user| (user.uid.as_raw(), user.gid.as_raw())).unzip();
+    let (uid, gid) = owner(user);
     for (name, text) in files {
-        // Root may load the variables, so the task can read them but must not be able to change them.
-        directory.replace(name, text.as_bytes(), FILE_MODE, (uid.filter(|_| *name != ENV_FILE), gid))?;
+        let (mode, owner) = match *name {
+            RELAY_TOKEN_FILE => (PRIVATE_MODE, (None, None)),
+            // Root may load the variables, so the task can read them but must not be able to change them.
+            ENV_FILE => (FILE_MODE, (None, gid)),
+            _ => (FILE_MODE, (uid, gid)),
+        };
+        directory.replace(name, text.as_bytes(), mode, owner)?;
     }
     Ok(())
 }
 
-/// Whatever stands in the token's file. The task may have put it there, so compare it with the recorded fingerprint.
-pub fn read_token(path: &Path) -> Option<Secret> {
-    let bytes = Directory::open(path).ok()??.read(TOKEN_FILE).ok()??;
-    parse_credential(&String::from_utf8_lossy(&bytes), TOKEN_FILE).ok()?
+/// A socket for the relay, which those who may read the token's file may connect to.
+pub fn listen(path: &Path, user: Option<&User>, name: &str) -> Result<UnixListener> {
+    open_for(path, user)?.listen(name, SOCKET_MODE, owner(user))
+}
+
+/// Whatever stands in the files that can hold the token. The task may have put it there, so compare each with the
+/// recorded fingerprint.
+pub fn read_tokens(path: &Path) -> Vec<Secret> {
+    let read = |name| {
+        let bytes = Directory::open(path).ok()??.read(name).ok()??;
+        parse_credential(&String::from_utf8_lossy(&bytes), name).ok()?
+    };
+    [RELAY_TOKEN_FILE, TOKEN_FILE].into_iter().filter_map(read).collect()
 }
 
 /// Removes our files, and leaves the directory with whatever else is in it.
 pub fn remove(path: &Path) -> Result<()> {
-    Directory::open(path)?.map_or(Ok(()), |directory| directory.remove(&ALL_FILES))
+    let names = [&ALL_FILES[..], &[HTTP_SOCKET, GRPC_SOCKET]].concat();
+    Directory::open(path)?.map_or(Ok(()), |directory| directory.remove(&names))
+}
+
+fn owner(user: Option<&User>) -> Owner {
+    user.map(|user| (user.uid.as_raw(), user.gid.as_raw())).unzip()
 }
 
 fn open_for(path: &Path, user: Option<&User>) -> Result<Directory> {

@@ -3,7 +3,7 @@
 //! A newer broker may name a state or an end reason that this version does not know. No such word is taken as a
 //! reason to make a token, or to stop a command whose token works.
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use anyhow::{Context, anyhow};
 
@@ -11,7 +11,7 @@ use crate::{
     client,
     model::{AllocationId, AllocationState, EndReason, Lease, Secret, TokenState},
     node::{
-        files::{Fingerprint, Record},
+        files::{Fingerprint, StoredAllocation},
         retry::AttemptError,
     },
     wire::{Allocation, IssuedAllocation, MaybeKnown, Token, code},
@@ -19,16 +19,18 @@ use crate::{
 
 /// A token as a broker gave it. The task does not have it yet.
 #[derive(Debug, Clone)]
-pub struct NewToken {
-    pub record: Record,
+pub struct IssuedToken {
+    pub record: StoredAllocation,
     pub fingerprint: Fingerprint,
     pub secret: Secret,
+    /// How soon it should be rotated, if ever.
+    pub rotate_in: Option<Duration>,
 }
 
 /// An allocation that has ended. Its ID cannot be used again.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 #[error("the allocation {id} has ended ({reason})")]
-pub struct Ended {
+pub struct EndedAllocation {
     pub id: AllocationId,
     pub reason: MaybeKnown<EndReason>,
 }
@@ -36,25 +38,28 @@ pub struct Ended {
 /// The answer to a request for a token.
 #[derive(Debug)]
 pub enum Requested {
-    Issued(Box<NewToken>),
-    Ended(Ended),
+    Issued(Box<IssuedToken>),
+    Ended(EndedAllocation),
 }
 
 /// What a renewal says of the token in use.
 #[derive(Debug, PartialEq)]
 pub enum Renewal {
-    /// With the lease that the broker has on record.
-    Valid(Option<Lease>),
+    /// With the lease that the broker has on record, and how soon the token should be rotated, if ever.
+    Valid {
+        lease: Option<Lease>,
+        rotate_in: Option<Duration>,
+    },
     /// It must be replaced, for this reason.
     Lost(String),
     Revoked(AllocationId),
     /// That may be a new kind of revocation, so the token must not be replaced.
-    EndedForUnknownReason(Ended),
+    EndedForUnknownReason(EndedAllocation),
 }
 
 /// What a read or a release says of an allocation that we want to be rid of.
 #[derive(Debug, PartialEq)]
-pub enum Removal {
+pub enum AllocationFate {
     /// It has ended, or it never existed.
     Over { was_revoked: bool },
     /// No broker knows it, but a request that got no answer may yet create it.
@@ -63,23 +68,24 @@ pub enum Removal {
 
 /// `jwt_file` is that of the login, if the request had one.
 pub fn of_request(
-    record: Record,
+    record: StoredAllocation,
     jwt_file: Option<&Path>,
     answer: Result<IssuedAllocation, client::Error>,
 ) -> Result<Requested, AttemptError> {
     let error = match answer {
         Ok(issued) => {
+            let rotate_in = issued.allocation.rotate_in.map(|span| span.0);
             let token = issued.allocation.tokens.into_iter().next();
             let pair = token.and_then(|token| token.accessor_id.zip(token.secret_id.filter(Secret::is_header_safe)));
             let (accessor, secret) =
                 pair.context("the broker's answer holds no token").map_err(AttemptError::transient)?;
             let fingerprint = Fingerprint::of(accessor, &secret);
-            return Ok(Requested::Issued(Box::new(NewToken { record, fingerprint, secret })));
+            return Ok(Requested::Issued(Box::new(IssuedToken { record, fingerprint, secret, rotate_in })));
         }
         Err(error) => error,
     };
     match (error.end_reason(), jwt_file) {
-        (Some(reason), _) => Ok(Requested::Ended(Ended { id: record.id, reason: reason.clone() })),
+        (Some(reason), _) => Ok(Requested::Ended(EndedAllocation { id: record.id, reason: reason.clone() })),
         (None, Some(file)) if error.has_code(code::UNAUTHENTICATED) => {
             Err(AttemptError::JwtRejected(anyhow!("the login with {} failed: {error}", file.display())))
         }
@@ -88,21 +94,26 @@ pub fn of_request(
 }
 
 /// An error is an answer that says nothing of the token.
-pub fn of_renewal(record: &Record, answer: Result<Allocation, client::Error>) -> Result<Renewal, client::Error> {
+pub fn of_renewal(
+    record: &StoredAllocation,
+    answer: Result<Allocation, client::Error>,
+) -> Result<Renewal, client::Error> {
     let id = record.id.clone();
     let held = record.token.as_ref().map(|token| token.accessor_id);
     // A state that we do not know is no sign of trouble: the broker has renewed the lease, and lists our token.
     let is_valid =
         |token: &Token| token.accessor_id == held && matches!(token.state.known(), Some(TokenState::Active) | None);
     let error = match answer {
-        Ok(allocation) if allocation.tokens.iter().all(is_valid) => return Ok(Renewal::Valid(allocation.lease)),
+        Ok(allocation) if allocation.tokens.iter().all(is_valid) => {
+            return Ok(Renewal::Valid { lease: allocation.lease, rotate_in: allocation.rotate_in.map(|span| span.0) });
+        }
         Ok(_) => return Ok(Renewal::Lost(format!("the token of {id} is missing from Consul"))),
         Err(error) if error.is_unknown_allocation() => {
             return Ok(Renewal::Lost(format!("the broker does not know the allocation {id}")));
         }
         Err(error) => error,
     };
-    let ended = Ended { id, reason: error.end_reason().cloned().ok_or(error)? };
+    let ended = EndedAllocation { id, reason: error.end_reason().cloned().ok_or(error)? };
     Ok(match ended.reason.known() {
         Some(EndReason::Revoked) => Renewal::Revoked(ended.id),
         Some(EndReason::Expired | EndReason::Released) => Renewal::Lost(ended.to_string()),
@@ -117,14 +128,19 @@ pub fn needs_release(read: &Result<Allocation, client::Error>) -> bool {
 }
 
 /// For the answer to a release, or to a read after which none was needed.
-pub fn of_release(record: &Record, answer: Result<Allocation, client::Error>) -> Result<Removal, client::Error> {
+pub fn of_release(
+    record: &StoredAllocation,
+    answer: Result<Allocation, client::Error>,
+) -> Result<AllocationFate, client::Error> {
     let reason = match answer {
         Ok(allocation) => allocation.end_reason,
-        Err(error) if error.is_unknown_allocation() && record.may_yet_appear() => return Ok(Removal::MayYetAppear),
+        Err(error) if error.is_unknown_allocation() && record.may_yet_appear() => {
+            return Ok(AllocationFate::MayYetAppear);
+        }
         Err(error) if error.is_unknown_allocation() => None,
         Err(error) => Some(error.end_reason().cloned().ok_or(error)?),
     };
-    Ok(Removal::Over { was_revoked: reason == Some(EndReason::Revoked.into()) })
+    Ok(AllocationFate::Over { was_revoked: reason == Some(EndReason::Revoked.into()) })
 }
 
 #[cfg(test)]
@@ -138,8 +154,8 @@ mod tests {
 
     const OURS: Uuid = Uuid::from_u128(1);
 
-    fn in_use() -> Record {
-        Record { token: Some(Fingerprint::of(OURS, &Secret::new("s"))), ..Record::example() }
+    fn in_use() -> StoredAllocation {
+        StoredAllocation { token: Some(Fingerprint::of(OURS, &Secret::new("s"))), ..StoredAllocation::example() }
     }
 
     fn allocation<T: serde::de::DeserializeOwned>(state: &str, token: Value) -> Result<T, client::Error> {
@@ -167,7 +183,7 @@ mod tests {
         let renewal = |answer| of_renewal(&in_use(), answer);
         for state in ["active", "novel"] {
             let valid = renewal(allocation(state, json!({"state": state})));
-            assert_eq!(valid.unwrap(), Renewal::Valid("8s".parse().ok()));
+            assert_eq!(valid.unwrap(), Renewal::Valid { lease: "8s".parse().ok(), rotate_in: None });
         }
         for lost in [
             allocation("active", json!({"state": "missing"})),
@@ -205,10 +221,11 @@ mod tests {
         for (answer, was_revoked) in
             [(ended("revoked"), true), (ended("novel"), false), (problem(code::NOT_FOUND, None), false)]
         {
-            assert_eq!(of_release(&in_use(), answer).unwrap(), Removal::Over { was_revoked });
+            assert_eq!(of_release(&in_use(), answer).unwrap(), AllocationFate::Over { was_revoked });
         }
-        let unsettled = Record { unsettled_until: Some(OffsetDateTime::now_utc().unix_timestamp() + 60), ..in_use() };
-        assert_eq!(of_release(&unsettled, problem(code::NOT_FOUND, None)).unwrap(), Removal::MayYetAppear);
+        let unsettled =
+            StoredAllocation { unsettled_until: Some(OffsetDateTime::now_utc().unix_timestamp() + 60), ..in_use() };
+        assert_eq!(of_release(&unsettled, problem(code::NOT_FOUND, None)).unwrap(), AllocationFate::MayYetAppear);
         assert!(of_release(&in_use(), problem(code::UNAVAILABLE, None)).is_err());
     }
 }

@@ -6,21 +6,22 @@
 use std::time::Duration;
 
 use anyhow::anyhow;
+use futures::future::join_all;
 use time::OffsetDateTime;
 
 use super::{
-    answers::{self, Removal, Renewal, Requested},
+    answers::{self, AllocationFate, Renewal, Requested},
     credentials::CredentialSource,
 };
 use crate::{
     client::{self, Client},
-    model::{AllocationId, Lease, TaskShape},
+    model::{AllocationId, Lease, Span, TaskShape},
     node::{
-        files::{Disk, Record, Release, TokenSpec},
+        files::{Disk, Release, StoredAllocation, StoredState, TokenSpec},
         log::note,
         retry::AttemptError,
     },
-    wire::{AllocationRequest, LoginRequest, TaskRequest},
+    wire::{AllocationRequest, LoginRequest, TaskRequest, code},
 };
 
 /// All that a request for a token is made from.
@@ -36,7 +37,7 @@ impl TokenRequest {
         &self,
         client: &Client,
         disk: &Disk,
-        record: Record,
+        record: StoredAllocation,
         time_limit: Duration,
     ) -> Result<Requested, AttemptError> {
         // The files were readable at the start, so they are probably being rewritten.
@@ -46,7 +47,7 @@ impl TokenRequest {
         if disk.state().await.contains(&id) {
             set_unsettled_until(disk, &id, unsettled_until).await;
         } else {
-            let new = Record { unsettled_until, ..record.clone() };
+            let new = StoredAllocation { unsettled_until, ..record.clone() };
             disk.update(|state| state.add(new)).await?;
         }
         let calls = client.with_lease_key(&record.lease_key, credentials.consul_token.as_ref()).within(time_limit);
@@ -79,40 +80,61 @@ async fn set_unsettled_until(disk: &Disk, id: &AllocationId, until: Option<i64>)
     disk.update(move |state| state.set_unsettled_until(&id, until)).await.unwrap_or_else(note);
 }
 
-pub async fn renew(client: &Client, record: &Record, time_limit: Duration) -> Result<Renewal, client::Error> {
+pub async fn renew(client: &Client, record: &StoredAllocation, time_limit: Duration) -> Result<Renewal, client::Error> {
     let calls = client.with_lease_key(&record.lease_key, None).within(time_limit);
     answers::of_renewal(record, calls.allocation_renew(&record.id).await)
 }
 
+/// Renews the other allocations of a rotation, all at once. Returns one that has been revoked. Any other news of them
+/// can wait for the request or the release that is to come.
+pub async fn renew_others(client: &Client, stored: &StoredState, time_limit: Duration) -> Option<AllocationId> {
+    let renewals = join_all(stored.also_renewed().map(|record| renew(client, record, time_limit))).await;
+    renewals.into_iter().find_map(|renewal| if let Ok(Renewal::Revoked(id)) = renewal { Some(id) } else { None })
+}
+
 /// What came of [`release_due`].
 pub struct Released {
-    /// The allocation whose token was in use, if it turns out to have been revoked.
+    /// An allocation whose token the task has had, if it turns out to have been revoked.
     pub revoked: Option<AllocationId>,
-    /// An error if some release is still due.
+    /// For each retired token whose delay the broker has refused, how much of the delay is left.
+    pub waiting: Vec<Duration>,
+    /// An error if some other release is still due.
     pub outcome: Result<(), AttemptError>,
+}
+
+/// What came of [`release`].
+pub enum ReleaseResult {
+    Done {
+        was_revoked: bool,
+    },
+    /// The broker will not delay the deletion, so the release has to wait this long.
+    Postponed(Duration),
 }
 
 /// Tells a broker of every release that is due. One that a broker refuses does not keep the others waiting.
 pub async fn release_due(client: &Client, disk: &Disk, time_limit: Duration) -> Released {
-    let (mut revoked, mut outcome) = (None, Ok(()));
+    let mut released = Released { revoked: None, waiting: Vec::new(), outcome: Ok(()) };
     for record in disk.state().await.due_for_release() {
         match release(client, disk, &record, time_limit).await {
-            Ok(true) if record.token.is_some() => revoked = Some(record.id),
-            Ok(_) => {}
-            Err(refusal @ AttemptError::Final(_)) => outcome = Err(refusal),
-            Err(error) => return Released { revoked, outcome: Err(error) },
+            Ok(ReleaseResult::Done { was_revoked: true }) if record.installed().is_some() || record.retired => {
+                released.revoked = Some(record.id);
+            }
+            Ok(ReleaseResult::Done { .. }) => {}
+            Ok(ReleaseResult::Postponed(left)) => released.waiting.push(left),
+            Err(refusal @ AttemptError::Final(_)) => released.outcome = Err(refusal),
+            Err(error) => return Released { outcome: Err(error), ..released },
         }
     }
-    Released { revoked, outcome }
+    released
 }
 
-/// Ends one allocation, and removes its files and its record. Returns whether it had been revoked already.
+/// Ends one allocation, with what is left of its delay, and removes its files and its record.
 pub async fn release(
     client: &Client,
     disk: &Disk,
-    record: &Record,
+    record: &StoredAllocation,
     time_limit: Duration,
-) -> Result<bool, AttemptError> {
+) -> Result<ReleaseResult, AttemptError> {
     let calls = client.with_lease_key(&record.lease_key, None).within(time_limit);
     // A DELETE sent to a broker that hangs would wait in its socket and land when it wakes, perhaps after we have
     // taken the token up again. So a harmless read goes first, and the release stays ours to cancel if that fails.
@@ -120,13 +142,22 @@ pub async fn release(
     if answers::needs_release(&answer) {
         // With the disk full or read-only, the release is still better sent than not.
         mark_release_sent(disk, &record.id).await.unwrap_or_else(note);
-        answer = calls.allocation_release(&record.id, None).await;
+        let left = record.linger_left();
+        let after = left.map(|left| Span(Duration::from_secs_f64(left.as_secs_f64().ceil())));
+        answer = calls.allocation_release(&record.id, after).await;
+        // That is how a broker says that it is too old to delay a deletion, or that one of its replicas is.
+        if let Some(left) = left.filter(|_| answer.as_ref().is_err_and(|no| no.has_code(code::INVALID_REQUEST))) {
+            if record.retired {
+                return Ok(ReleaseResult::Postponed(left));
+            }
+            answer = calls.allocation_release(&record.id, None).await;
+        }
     }
-    let Removal::Over { was_revoked } = answers::of_release(record, answer)? else {
+    let AllocationFate::Over { was_revoked } = answers::of_release(record, answer)? else {
         mark_release_sent(disk, &record.id).await?;
         return Err(AttemptError::transient(anyhow!("a broker may still be working on the request for {}", record.id)));
     };
-    let (id, was_installed) = (record.id.clone(), record.token.is_some());
+    let (id, was_installed) = (record.id.clone(), record.installed().is_some());
     disk.run(move |files| {
         if was_installed {
             files.remove_secrets().unwrap_or_else(note);
@@ -134,7 +165,7 @@ pub async fn release(
         files.update(|state| state.forget(&id))
     })
     .await?;
-    Ok(was_revoked)
+    Ok(ReleaseResult::Done { was_revoked })
 }
 
 /// From then on, no start uses this allocation or its token again.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{blocking, client::Connection, files, model::Secret, node::options::Login, wire::LoginRequest};
 
-pub struct Credentials {
+pub struct NodeCredentials {
     pub consul_token: Option<Secret>,
     pub login: Option<LoginRequest>,
 }
@@ -21,20 +21,20 @@ pub struct CredentialSource {
 }
 
 impl CredentialSource {
-    pub async fn read(&self) -> Result<Credentials> {
+    pub async fn read(&self) -> Result<NodeCredentials> {
         let source = self.clone();
         blocking::run(move || source.read_files()).await?
     }
 
-    fn read_files(self) -> Result<Credentials> {
+    fn read_files(self) -> Result<NodeCredentials> {
         let jwt_file = self.login.as_ref().map(|login| &login.jwt_file);
         jwt_file.into_iter().chain(&self.connection.token_file).try_for_each(|file| ensure_rereadable(file))?;
         let Some(Login { auth_method, jwt_file }) = self.login else {
-            return Ok(Credentials { consul_token: Some(self.connection.token()?), login: None });
+            return Ok(NodeCredentials { consul_token: Some(self.connection.token()?), login: None });
         };
         let login = Some(LoginRequest { auth_method, jwt: files::read_credential(&jwt_file)? });
         let node_token = self.names_node.then(|| self.connection.token().context("--node needs that node's token"));
-        Ok(Credentials { consul_token: node_token.transpose()?, login })
+        Ok(NodeCredentials { consul_token: node_token.transpose()?, login })
     }
 }
 

@@ -1,21 +1,31 @@
-//! An instance's state machine: getting a token, keeping it alive, replacing it, and giving it back.
+//! An instance's state machine: getting a token, keeping it alive, rotating or replacing it, and giving it back.
 //!
 //! | File | Has | Does I/O |
 //! |---|---|---|
-//! | `transitions` | the states, the events, and which state follows which | no |
+//! | `states` | the states and the events | no |
+//! | `starting`, `running` | which state follows which, before and after the first token | no |
+//! | `schedule` | when a rotation is due, and when a failed one is tried again | no |
 //! | `answers` | what each answer of a broker means | no |
-//! | `manager` | the data, and the work that each state stands for | yes |
+//! | `manager` | the loops that drive the machine, and the ways that it ends | yes |
+//! | `work` | the data, and the work that each state stands for | yes |
 //! | `brokers` | the calls to the brokers, with what is recorded before and after each | yes |
+//! | `departure` | what is done at the agent before a token goes | yes |
 //! | `credentials` | what the node proves itself with | yes |
 
 mod answers;
 pub mod brokers;
 mod credentials;
+mod departure;
 mod manager;
-mod transitions;
+mod running;
+mod schedule;
+mod starting;
+mod states;
 #[cfg(test)]
 mod transitions_tests;
+mod work;
 
 pub use answers::Renewal;
+pub use departure::Departure;
 pub use manager::TokenManager;
-pub use transitions::unknown_ending;
+pub use states::unknown_ending;

@@ -16,7 +16,12 @@ use tokio::process::Command;
 use crate::{
     exit,
     model::{Secret, printable},
-    node::{environment::Environment, failure::Failure, log::note, user::User},
+    node::{
+        environment::{Environment, Variables},
+        failure::Failure,
+        log::note,
+        user::User,
+    },
 };
 
 pub struct Child {
@@ -27,8 +32,13 @@ pub struct Child {
 }
 
 impl Child {
-    /// Call it on the main thread: Linux ties the child to the thread that started it.
-    pub fn start(words: &[OsString], environment: &Environment, token: Option<&Secret>) -> Result<Self, Failure> {
+    /// `route` has the relay's addresses. Call it on the main thread: Linux ties the child to the thread that started it.
+    pub fn start(
+        words: &[OsString],
+        environment: &Environment,
+        route: &Variables,
+        token: Option<&Secret>,
+    ) -> Result<Self, Failure> {
         let (program, arguments) = words.split_first().context("no command was given").map_err(Failure::Usage)?;
         let mut command = Command::new(program);
         command.args(arguments).kill_on_drop(true);
@@ -36,7 +46,7 @@ impl Child {
         if let Some(account) = environment.user.as_ref().and_then(|user| user.account.as_ref()) {
             command.env("HOME", &account.dir).env("USER", &account.name).env("LOGNAME", &account.name);
         }
-        command.envs(environment.variables(token));
+        command.envs(route).envs(environment.variables(token));
         confine(&mut command, environment.user.clone());
         // Only the terminal's foreground group may read it, so with a terminal the command stays in our group.
         let leads_group = !io::stdin().is_terminal();

@@ -1,23 +1,21 @@
 //! The command's life: passing signals on to it, telling it of a new token, and stopping it.
 //!
-//! This is a small state machine of its own. It knows two things of the token: the current one, and that the command
-//! must stop. It never waits for the work that keeps the token alive.
+//! This is a small state machine of its own. It hears two things of the token: the current one, and that the command
+//! must stop. It answers with the token that the command has, and never waits for the work that keeps the token alive.
 
 use std::{pin::pin, process::ExitCode, sync::Arc, time::Duration};
 
 use rustix::process::Signal;
 use sd_notify::NotifyState;
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep_until},
-};
+use tokio::time::{Instant, sleep_until};
 
 use super::child::Child;
 use crate::{
-    model::{Secret, Span},
+    model::Span,
     node::{
-        environment::Environment,
+        environment::{Environment, Variables},
         failure::Failure,
+        handover::Announcements,
         log::note,
         options::{OnChange, RunOptions},
         signals::{Signals, asks_to_stop},
@@ -27,7 +25,9 @@ use crate::{
 pub struct Supervisor {
     options: RunOptions,
     environment: Arc<Environment>,
-    tokens: watch::Receiver<Option<Secret>>,
+    /// The variables that name the relay, if there is one.
+    route: Variables,
+    tokens: Announcements,
 }
 
 /// What the command's exit will mean.
@@ -43,8 +43,8 @@ enum Phase {
 }
 
 impl Supervisor {
-    pub fn new(options: RunOptions, environment: Arc<Environment>, tokens: watch::Receiver<Option<Secret>>) -> Self {
-        Self { options, environment, tokens }
+    pub fn new(options: RunOptions, environment: Arc<Environment>, route: Variables, tokens: Announcements) -> Self {
+        Self { options, environment, route, tokens }
     }
 
     /// Starts the command, and returns once it has exited for good. `keep_alive` runs beside it all along, even while
@@ -95,23 +95,26 @@ impl Supervisor {
                     }
                     phase = Phase::Failing(failure);
                 }
-                Ok(()) = self.tokens.changed(), if matches!(phase, Phase::Running) => match self.options.on_change {
+                () = self.tokens.changed(), if matches!(phase, Phase::Running) => match self.options.on_change {
                     OnChange::Restart => {
                         note("restarting the command");
                         child.signal(Signal::TERM);
                         kill.arm();
                         phase = Phase::Restarting;
                     }
-                    OnChange::Signal(signal) => child.signal(signal),
-                    OnChange::None => {}
+                    OnChange::Signal(signal) => {
+                        child.signal(signal);
+                        self.tokens.adopt();
+                    }
+                    OnChange::None => drop(self.tokens.adopt()),
                 },
             }
         }
     }
 
     fn start(&mut self) -> Result<Child, Failure> {
-        let token = self.tokens.borrow_and_update().clone();
-        Child::start(&self.options.command, &self.environment, token.as_ref())
+        let token = self.tokens.adopt();
+        Child::start(&self.options.command, &self.environment, &self.route, token.as_ref())
     }
 }
 

@@ -28,4 +28,3 @@ pub use definitions::Definitions;
 pub use error::Error;
 pub use ids::Ids;
 pub use registrations::{Change, Outcome, Registrations};
-pub use removal::Removal;

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use futures::{FutureExt, future::BoxFuture};
 use tokio::sync::{Mutex, MutexGuard};
 
 use super::{
@@ -15,7 +16,7 @@ use super::{
 };
 use crate::consul::Calls;
 
-type Record = Box<dyn FnMut(&Ids) -> anyhow::Result<()> + Send>;
+type Record = Box<dyn Fn(Ids) -> BoxFuture<'static, anyhow::Result<()>> + Send>;
 
 #[derive(Clone)]
 pub struct Registrations(Arc<Mutex<State>>);
@@ -29,8 +30,12 @@ struct State {
 impl Registrations {
     /// `record` is given all the instance's IDs whenever they change, and before a new one is registered. It must save
     /// them durably, or fail, which refuses the registration.
-    pub fn new(record: impl FnMut(&Ids) -> anyhow::Result<()> + Send + 'static) -> Self {
-        let state = State { definitions: Definitions::default(), record: Box::new(record), recorded: Ids::default() };
+    pub fn new<F>(record: impl Fn(Ids) -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = anyhow::Result<()>> + Send + 'static,
+    {
+        let record = Box::new(move |ids| record(ids).boxed());
+        let state = State { definitions: Definitions::default(), record, recorded: Ids::default() };
         Self(Arc::new(Mutex::new(state)))
     }
 
@@ -38,7 +43,7 @@ impl Registrations {
     /// so their IDs stay recorded.
     pub async fn register(&self, definitions: &Definitions, calls: &Calls<'_>) -> Result<(), Error> {
         let mut change = self.change().await;
-        change.propose(definitions)?;
+        change.propose(definitions).await?;
         change.0.definitions = change.0.definitions.clone().with(definitions.clone());
         register(definitions, &AtAgent::read(definitions, calls).await?, calls).await
     }
@@ -49,7 +54,7 @@ impl Registrations {
         let mut change = self.change().await;
         let at_agent = AtAgent::read(&change.0.definitions, calls).await?;
         at_agent.keep_only_present(&mut change.0.definitions);
-        change.record_fewer();
+        change.record_fewer().await;
         register(&change.0.definitions, &at_agent, calls).await
     }
 
@@ -81,15 +86,15 @@ pub enum Outcome {
 
 impl Change<'_> {
     /// Has the IDs recorded. Only then may the registration be sent.
-    pub fn propose(&mut self, new: &Definitions) -> Result<(), Error> {
+    pub async fn propose(&mut self, new: &Definitions) -> Result<(), Error> {
         if !self.0.definitions.clone().with(new.clone()).is_within_bounds() {
             return Err(Error::TooMany);
         }
         // An ID that we have keeps its recorded name until the agent has accepted the new one.
-        self.record(new.ids().with(self.0.definitions.ids())).map_err(Error::NotRecorded)
+        self.record(new.ids().with(self.0.definitions.ids())).await.map_err(Error::NotRecorded)
     }
 
-    pub fn conclude(&mut self, new: Definitions, outcome: Outcome) {
+    pub async fn conclude(&mut self, new: Definitions, outcome: Outcome) {
         let mut known = std::mem::take(&mut self.0.definitions);
         self.0.definitions = match outcome {
             Outcome::Registered { replaced_checks } => {
@@ -100,29 +105,29 @@ impl Change<'_> {
             // A definition that is known to work is not given up for one that may not.
             Outcome::Unknown => new.with(known),
         };
-        self.record_fewer();
+        self.record_fewer().await;
     }
 
-    pub fn service_deregistered(&mut self, id: &str) {
+    pub async fn service_deregistered(&mut self, id: &str) {
         if !id.is_empty() {
             self.0.definitions.forget_service(id);
-            self.record_fewer();
+            self.record_fewer().await;
         }
     }
 
-    pub fn check_deregistered(&mut self, id: &str) {
+    pub async fn check_deregistered(&mut self, id: &str) {
         self.0.definitions.checks.remove(id);
-        self.record_fewer();
+        self.record_fewer().await;
     }
 
     /// If this fails, the record names entries that are gone, which removal allows for. The next change tries again.
-    fn record_fewer(&mut self) {
-        self.record(self.0.definitions.ids()).ok();
+    async fn record_fewer(&mut self) {
+        self.record(self.0.definitions.ids()).await.ok();
     }
 
-    fn record(&mut self, ids: Ids) -> anyhow::Result<()> {
+    async fn record(&mut self, ids: Ids) -> anyhow::Result<()> {
         if ids != self.0.recorded {
-            (self.0.record)(&ids)?;
+            (self.0.record)(ids.clone()).await?;
             self.0.recorded = ids;
         }
         Ok(())

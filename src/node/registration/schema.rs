@@ -112,6 +112,25 @@ const PROXY: Shape = Fields(&[
     ("Upstreams", ListOf(&UPSTREAM)),
     ("MeshGateway", MESH_GATEWAY),
     ("Expose", Fields(&[("Checks", Boolean), ("Paths", ListOf(&EXPOSED_PATH))])),
+    ("EnvoyExtensions", ListOf(&ENVOY_EXTENSION)),
+    ("AccessLogs", ACCESS_LOGS),
+]);
+
+const ENVOY_EXTENSION: Shape = Fields(&[
+    ("Name", Text),
+    ("Required", Boolean),
+    ("Arguments", MapOf(&Opaque)),
+    ("ConsulVersion", Text),
+    ("EnvoyVersion", Text),
+]);
+
+const ACCESS_LOGS: Shape = Fields(&[
+    ("Enabled", Boolean),
+    ("DisableListenerLogs", Boolean),
+    ("Type", Text),
+    ("Path", Text),
+    ("JSONFormat", Text),
+    ("TextFormat", Text),
 ]);
 
 const UPSTREAM: Shape = Fields(&[
@@ -231,4 +250,25 @@ fn group(fields: Vec<(String, Node)>, identity: impl Fn(&str) -> String) -> Vec<
 fn join(path: &str, key: &str) -> String {
     let separator = if path.is_empty() { "" } else { "." };
     format!("{path}{separator}{}", printable(key, 60))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::node::registration::hcl;
+
+    /// No agent that the tests can run knows these keys.
+    #[test]
+    fn envoys_settings_get_the_apis_names_and_an_extensions_arguments_keep_their_own() {
+        let text = r#"service { proxy {
+            access_logs { enabled = true, json_format = "{}" }
+            envoy_extensions = [{ name = "builtin/lua", arguments = { ProxyType = "connect-proxy", my_key = 1 } }]
+        } }"#;
+        let expected = json!({
+            "AccessLogs": {"Enabled": true, "JSONFormat": "{}"},
+            "EnvoyExtensions": [{"Name": "builtin/lua", "Arguments": {"ProxyType": "connect-proxy", "my_key": 1}}],
+        });
+        assert_eq!(super::translate(hcl::parse(text).unwrap()).unwrap()["Service"][0]["Proxy"], expected);
+    }
 }

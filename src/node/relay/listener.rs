@@ -61,10 +61,11 @@ impl Listener {
         Ok(Self { address: listener.local_addr()?.to_string(), socket: Socket::Tcp(listener) })
     }
 
-    /// A new unix socket. Its owner, its mode and its removal are the caller's to see to.
-    pub fn unix(path: &Path) -> Result<Self> {
-        let listener = UnixListener::bind(path).with_context(|| format!("cannot listen on {}", path.display()))?;
-        Ok(Self { address: format!("unix://{}", path.display()), socket: Socket::Unix(listener) })
+    /// `path` is the socket's, as the command sees it. Its owner, its mode and its removal are the caller's to see to.
+    pub fn unix(listener: std::os::unix::net::UnixListener, path: &Path) -> Result<Self> {
+        listener.set_nonblocking(true)?;
+        let socket = Socket::Unix(UnixListener::from_std(listener)?);
+        Ok(Self { address: format!("unix://{}", path.display()), socket })
     }
 
     /// As `CONSUL_HTTP_ADDR` and `CONSUL_GRPC_ADDR` take it.

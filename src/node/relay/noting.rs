@@ -92,8 +92,12 @@ impl Noting {
             _ => {
                 let response = self.send(&mut change, head, query, String::new()).await?;
                 match route {
-                    Route::DeregisterService(id) if response.status().is_success() => change.service_deregistered(&id),
-                    Route::DeregisterCheck(id) if response.status().is_success() => change.check_deregistered(&id),
+                    Route::DeregisterService(id) if response.status().is_success() => {
+                        change.service_deregistered(&id).await
+                    }
+                    Route::DeregisterCheck(id) if response.status().is_success() => {
+                        change.check_deregistered(&id).await
+                    }
                     _ => {}
                 }
                 return Ok(response);
@@ -103,7 +107,7 @@ impl Noting {
             BadBody::OwnToken => (StatusCode::FORBIDDEN, format!("Permission denied: {cause}")),
             BadBody::Malformed(reason) => (StatusCode::BAD_REQUEST, reason),
         })?;
-        change.propose(&definitions).map_err(|cause| match cause {
+        change.propose(&definitions).await.map_err(|cause| match cause {
             Error::TooMany => (StatusCode::PAYLOAD_TOO_LARGE, cause.to_string()),
             _ => (StatusCode::CONFLICT, cause.to_string()),
         })?;
@@ -114,7 +118,7 @@ impl Noting {
             Ok(status) if !status.is_server_error() => Outcome::Refused,
             _ => Outcome::Unknown,
         };
-        change.conclude(definitions, outcome);
+        change.conclude(definitions, outcome).await;
         answer
     }
 

@@ -27,7 +27,7 @@ use super::{
     listener::Stream,
     reply::{Body, BoxError},
 };
-use crate::{consul::Endpoint, files::Watched, model::printable};
+use crate::{blocking::TlsRefresher, consul::Endpoint, files::Watched, model::printable};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Idle connections count towards the agent's limit too.
@@ -134,7 +134,8 @@ struct Route {
     socket: Option<String>,
     host: String,
     port: u16,
-    tls: Option<Watched<ClientConfig>>,
+    tls: Option<Arc<Watched<ClientConfig>>>,
+    refresher: TlsRefresher,
 }
 
 impl Route {
@@ -145,11 +146,15 @@ impl Route {
             config.alpn_protocols = vec![if version == Version::HTTP_2 { "h2" } else { "http/1.1" }.into()];
             Ok(config)
         };
+        let tls = endpoint.uses_tls().then(|| Watched::new(endpoint.tls.paths(), load)).transpose()?.map(Arc::new);
+        let refreshed = tls.clone();
+        let refresh = move || refreshed.as_ref().map_or(Ok(false), |tls| tls.refresh());
         Ok(Self {
             socket: endpoint.socket().map(String::from),
             host: url.host_str().context("the agent's address has no host")?.trim_matches(['[', ']']).to_owned(),
             port: url.port_or_known_default().context("the agent's address has no port")?,
-            tls: endpoint.uses_tls().then(|| Watched::new(endpoint.tls.paths(), load)).transpose()?,
+            tls,
+            refresher: TlsRefresher::new(!endpoint.tls.paths().is_empty(), refresh),
         })
     }
 
@@ -163,8 +168,8 @@ impl Route {
             }
         };
         let Some(tls) = &self.tls else { return Ok(stream) };
-        // The node's certificate is renewed while the command runs. If a file is half written, the last good one serves.
-        tls.refresh().ok();
+        // The node's certificate is renewed while the command runs.
+        self.refresher.refresh().await;
         let name = ServerName::try_from(self.host.clone())?;
         Ok(Box::new(tokio_rustls::TlsConnector::from(tls.get()).connect(name, stream).await?))
     }

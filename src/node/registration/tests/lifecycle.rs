@@ -9,7 +9,7 @@ use super::rig::*;
 use crate::{
     consul,
     model::Secret,
-    node::registration::{Registrations, Removal},
+    node::registration::{Registrations, removal::Removal},
 };
 
 const LIMIT: Duration = Duration::from_secs(30);
@@ -116,7 +116,7 @@ async fn what_others_deregistered_or_retagged_stays_so() {
 #[tokio::test]
 async fn nothing_is_registered_unless_its_ids_were_recorded() {
     let rig = Rig::start().await;
-    let (registrations, token) = (Registrations::new(|_| anyhow::bail!("taken")), rig.token("web").await);
+    let (registrations, token) = (Registrations::new(|_| async { anyhow::bail!("taken") }), rig.token("web").await);
     let error = registrations.register(&definitions(WEB).unwrap(), &rig.calls(&token)).await.unwrap_err();
     assert_eq!(error.to_string(), "taken");
     assert!(rig.catalog().await.is_empty());

@@ -124,8 +124,8 @@ pub fn recorded() -> (Registrations, Arc<Mutex<Ids>>) {
     let record = Arc::new(Mutex::new(Ids::default()));
     let writer = record.clone();
     let registrations = Registrations::new(move |ids| {
-        writer.lock().unwrap().clone_from(ids);
-        Ok(())
+        *writer.lock().unwrap() = ids;
+        async { Ok(()) }
     });
     (registrations, record)
 }

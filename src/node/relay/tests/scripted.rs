@@ -69,7 +69,13 @@ async fn a_large_reply_streams_unchanged_and_waits_for_its_reader() {
     const SIZE: usize = 64 << 20;
     let (agent, mut task) = Agent::start().await;
     let socket = agent.scratch.join("relay");
-    task.relay.serve_http(Listener::unix(&socket).unwrap(), &agent.endpoint, task.registrations.clone()).unwrap();
+    task.relay
+        .serve_http(
+            Listener::unix(std::os::unix::net::UnixListener::bind(&socket).unwrap(), &socket).unwrap(),
+            &agent.endpoint,
+            task.registrations.clone(),
+        )
+        .unwrap();
     let mut command = UnixStream::connect(socket).await.unwrap();
     let request = format!("GET /v1/kv/a%2Fb?token={}&raw&x=%20+ HTTP/1.1\r\nHost: x\r\n\r\n", task.stand_in.expose());
     command.write_all(request.as_bytes()).await.unwrap();
@@ -135,7 +141,7 @@ async fn a_registration_that_is_refused_or_too_large_never_reaches_the_agent() {
     let (agent, mut task) = Agent::start().await;
     let listener = Listener::loopback().await.unwrap();
     task.address = listener.address().into();
-    task.relay.serve_http(listener, &agent.endpoint, Registrations::new(|_| anyhow::bail!("taken"))).unwrap();
+    task.relay.serve_http(listener, &agent.endpoint, Registrations::new(|_| async { anyhow::bail!("taken") })).unwrap();
     assert_eq!(reply(task.put(REGISTER, json!({"Name": "web"}))).await, (409, "sibroker relay: taken".into()));
     let checks = vec![json!({"TTL": "1h"}); 1024];
     assert_eq!(reply(task.put(REGISTER, json!({"Name": "web", "Checks": checks}))).await.0, 413);
