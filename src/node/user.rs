@@ -42,6 +42,16 @@ impl User {
         Ok(Some(Self { uid, gid, groups, account }))
     }
 
+    /// Who must be able to reach the task's files. Root always can, so `root:GROUP` names the group for the sake of its
+    /// members, such as the user inside a container that root starts.
+    pub fn reader(&self) -> Self {
+        if !self.uid.is_root() || self.gid.as_raw() == 0 {
+            return self.clone();
+        }
+        // No file belongs to the largest ID, so only the group's and the others' bits count.
+        Self { uid: Uid::from_raw(u32::MAX), gid: self.gid, groups: vec![self.gid], account: None }
+    }
+
     /// Which of a directory's three search bits applies to this user.
     pub fn search_bit(&self, directory: &Metadata) -> u32 {
         if directory.uid() == self.uid.as_raw() {

@@ -77,6 +77,6 @@ fn owner(user: Option<&User>) -> Owner {
 
 fn open_for(path: &Path, user: Option<&User>) -> Result<Directory> {
     let directory = Directory::create(path, 0o750)?;
-    user.into_iter().try_for_each(|user| directory.admit(user))?;
+    user.into_iter().try_for_each(|user| directory.admit(&user.reader()))?;
     Ok(directory)
 }
