@@ -85,7 +85,7 @@ fn users() -> Vec<Option<User>> {
 }
 
 #[test]
-fn it_shows_a_tokens_life_runs_a_command_with_the_variables_and_exits_as_it_did() {
+fn it_shows_a_tokens_life_and_a_rotation_runs_a_command_with_the_variables_and_exits_as_it_did() {
     let script = r#"
         set -e
         curl -fsS "$SIBROKER_ADDR/v1/policy/check" -H "X-Consul-Token: $OPERATOR_TOKEN" -d '{"service": "web"}'
@@ -99,8 +99,11 @@ fn it_shows_a_tokens_life_runs_a_command_with_the_variables_and_exits_as_it_did(
         let story = String::from_utf8(output.stderr).unwrap();
         assert_eq!(output.status.code(), Some(7), "{story}");
         assert_eq!(String::from_utf8(output.stdout).unwrap(), r#"{"allowed":true}"#);
-        let steps: Vec<_> = story.lines().skip(2).take(6).filter_map(|line| line.split_whitespace().next()).collect();
-        assert_eq!(steps, ["granted", "issued", "accepted", "refused", "released", "gone"]);
+        let steps: Vec<_> = story.lines().skip(2).take(12).filter_map(|line| line.split_whitespace().next()).collect();
+        assert_eq!(steps[..6], ["granted", "issued", "accepted", "refused", "released", "gone"]);
+        assert_eq!(steps[6..], ["running", "asked", "rotated", "gone", "stopped"]);
+        let accessor = |step| story.lines().find(|line| line.starts_with(step)).unwrap().rsplit(' ').next().unwrap();
+        assert_ne!(accessor("  running"), accessor("  rotated"));
         machine.assert_clean();
     }
 }

@@ -15,7 +15,8 @@ use crate::exit;
 
 /// Try it out: a private Postgres, Consul and broker on loopback, all gone afterwards
 ///
-/// It needs `consul` and Postgres's `initdb`. It takes one token through its life, and then serves until Ctrl-C.
+/// It needs `consul` and Postgres's `initdb`. It takes one token through its life, rotates another under a running
+/// program, and then serves until Ctrl-C.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  sibroker dev\n  sibroker dev -- bash")]
 pub struct Args {
@@ -31,7 +32,8 @@ impl Args {
         let out: &mut dyn Write = if self.command.is_empty() { &mut io::stdout() } else { &mut io::stderr() };
         let start = async {
             let mut demo = Demo::start().await?;
-            demo.tour(out).await.map(|()| demo)
+            demo.tour(out).await?;
+            demo.show_rotation(out).await.map(|()| demo)
         };
         let mut demo = tokio::select! {
             demo = start => demo?,

@@ -2,6 +2,7 @@
 
 mod command;
 mod demo;
+mod rotation;
 mod tour;
 
 pub use command::Args;

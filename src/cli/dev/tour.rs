@@ -43,18 +43,29 @@ impl Demo {
         self.call(Method::DELETE, &url, &self.node_token, Value::Null, StatusCode::ACCEPTED).await?;
         writeln!(out, "  released  the node says that its copy of {SERVICE} has ended")?;
 
-        let (client, read_self) = (self.consul.client(), format!("{consul}/v1/acl/token/self?consistent"));
+        self.wait_until_gone(secret).await?;
+        Ok(writeln!(out, "  gone      the broker has revoked the token, and Consul no longer knows it")?)
+    }
+
+    pub async fn wait_until_gone(&mut self, secret: &str) -> Result<()> {
+        let (client, read_self) = (self.consul.client(), self.consul.url() + "/v1/acl/token/self?consistent");
         let is_gone = || async {
             let answer = client.get(&read_self).bearer_auth(secret).send().await?;
             let is_unknown = matches!(answer.status(), StatusCode::FORBIDDEN | StatusCode::NOT_FOUND);
             ensure!(is_unknown, "the released token is still in Consul");
             Ok(())
         };
-        self.broker.wait_until(is_gone).await?;
-        Ok(writeln!(out, "  gone      the broker has revoked the token, and Consul no longer knows it")?)
+        self.broker.wait_until(is_gone).await
     }
 
-    async fn call(&self, method: Method, url: &str, token: &str, body: Value, expected: StatusCode) -> Result<Value> {
+    pub async fn call(
+        &self,
+        method: Method,
+        url: &str,
+        token: &str,
+        body: Value,
+        expected: StatusCode,
+    ) -> Result<Value> {
         let request = self.consul.client().request(method, url).bearer_auth(token);
         let response = if body.is_null() { request } else { request.json(&body) }.send().await?;
         let (status, text) = (response.status(), response.text().await?);
