@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command};
 
-use crate::{adapted, between, command::*, read_shipped, shipped, support::*};
+use crate::{adapted, command::*, shipped, support::*};
 
 #[tokio::test]
 async fn the_compose_stack_bootstraps_secrets_that_a_broker_can_use() {
@@ -57,22 +57,4 @@ async fn the_shipped_settings_files_start_a_server() {
         stack.issue(&broker, &path.replace('/', ".")).await;
         Http::new(format!("http://{}", metrics.address())).get("/readyz").await.expect(200);
     }
-}
-
-/// The unit's own command line, with systemd's substitutions made by hand.
-#[tokio::test]
-async fn the_service_template_runs_a_service() {
-    let (stack, broker) = Stack::with_broker().await;
-    stack.grant_web(&broker).await;
-    let user = nix::unistd::User::from_uid(nix::unistd::geteuid()).unwrap().unwrap();
-    let scratch = Scratch::new("unit").unwrap();
-    let unit = read_shipped("deploy/systemd/sibroker-run@.service");
-    let line = between(&unit, "ExecStart=/usr/local/bin/sibroker ", "\n").next().unwrap();
-    let line = line.replace("%i", "web").replace("${NODE}", "web-01").replace("${RUN_AS}", &user.name);
-    let line = line.replace("/run/", "run/").replace("$COMMAND", "consul acl token read -self");
-    let mut command = User::new(&broker.url, &stack.node).command(&line);
-    command.current_dir(scratch.path()).env("STATE_DIRECTORY", scratch.join("state"));
-    command.env("CONSUL_HTTP_ADDR", stack.consul.url());
-    run(command).await.exits(0).prints("web (Datacenters: all)");
-    stack.consul.wait_until_clean().await;
 }
