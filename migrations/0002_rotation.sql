@@ -70,8 +70,10 @@ CREATE TABLE catalog_removals (
     service       text COLLATE "C" NOT NULL,
     -- One of the revoked allocations, for the audit trail.
     allocation_id text COLLATE "C" NOT NULL,
+    -- A removal that must be made again, once a lingering token is gone, has that time here.
     created_at    timestamptz NOT NULL DEFAULT now(),
     -- A worker puts this off while it has the row, so that the row comes back if the worker dies.
     due_at        timestamptz NOT NULL DEFAULT now()
 );
 CREATE INDEX catalog_removals_due ON catalog_removals (cluster, datacenter, due_at);
+CREATE INDEX catalog_removals_created ON catalog_removals (created_at);

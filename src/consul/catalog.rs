@@ -13,9 +13,16 @@ impl Calls<'_> {
     /// The IDs under which a node has a service or its sidecar. Consul leaves out what the token may not read.
     pub async fn catalog_ids(&self, node: &NodeName, service: &ServiceName) -> Result<Vec<String>, Error> {
         #[derive(Deserialize)]
-        struct Node {
+        struct Listing {
+            #[serde(rename = "Node")]
+            node: Node,
             #[serde(rename = "Services")]
             services: Option<BTreeMap<String, Service>>,
+        }
+        #[derive(Deserialize)]
+        struct Node {
+            #[serde(rename = "Node")]
+            name: String,
         }
         #[derive(Deserialize)]
         struct Service {
@@ -26,8 +33,11 @@ impl Calls<'_> {
         let names = [service.to_string(), format!("{service}-sidecar-proxy")];
         let filter = format!(r#"Service == "{}" or Service == "{}""#, names[0], names[1]);
         let request = self.request(Method::GET, &format!("/v1/catalog/node/{node}?consistent"));
-        let node: Option<Node> = self.json("catalog_node", request.query(&[("filter", filter)])).await?;
-        let services = node.and_then(|node| node.services).unwrap_or_default();
+        // A compromised node chooses how large this answer is.
+        let listing: Option<Listing> = self.large_json("catalog_node", request.query(&[("filter", filter)])).await?;
+        // The catalog ignores the case of a node's name, and ACLs do not. A token for `WEB-01` does not prove `web-01`.
+        let listing = listing.filter(|listing| listing.node.name == node.as_str());
+        let services = listing.and_then(|listing| listing.services).unwrap_or_default();
         // With an empty ID, a later deregistration would remove the whole node.
         Ok(services
             .into_iter()

@@ -227,6 +227,20 @@ impl<'a> Calls<'a> {
         parse(&self.send(call, request, None).await?)
     }
 
+    /// For an answer of any size, of which `T` keeps only a little.
+    pub(super) async fn large_json<T: DeserializeOwned + Send + 'static>(
+        &self,
+        call: &'static str,
+        request: RequestBuilder,
+    ) -> Result<T> {
+        let read = async {
+            let _connection = self.connection().await?;
+            let parsed = list::parse_as_it_arrives(self.response(request, None).await?, |json| T::deserialize(json));
+            parsed.await.ok_or_else(|| Error::Unexpected("its answer broke off, or is not this call's JSON".into()))
+        };
+        self.observed(call, self.timeout, read).await
+    }
+
     pub(super) async fn send(
         &self,
         call: &'static str,

@@ -110,6 +110,8 @@ pub const MAX_DELETION_RETRY_FOR_CLUSTER: Duration = seconds(3);
 
 /// The longest that tokens may linger in Consul after a delayed release.
 pub const MAX_LINGER: Duration = seconds(10 * 60);
+/// When a removal from the catalog that keeps failing is given up.
+pub const CATALOG_REMOVAL_GIVEN_UP_AFTER: Duration = seconds(24 * 60 * 60);
 /// How long the preview of a revocation spends on looking up entries in the catalog.
 pub const CATALOG_PREVIEW_TIMEOUT: Duration = seconds(5);
 

@@ -45,12 +45,22 @@ pub struct Revoked {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct CatalogPreview {
     pub entries: Vec<CatalogEntry>,
-    /// There may be more entries than these: at most 100 services on nodes are looked up, for at most 5 s.
+    /// These keep all their entries, the revoked instances' too, as another live token may have registered them.
+    pub in_use: Vec<CatalogSite>,
+    /// There may be more entries than these: at most 100 services on nodes are looked up, for at most 5 s, and 1,000
+    /// entries are shown.
     pub partial: bool,
     /// The clusters whose entries could not be looked up, and why. They will be removed all the same.
     pub unknown: BTreeMap<String, String>,
     /// The clusters whose entries will stay, and why.
     pub skipped: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct CatalogSite {
+    pub cluster: ClusterName,
+    pub node: NodeName,
+    pub service: ServiceName,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]

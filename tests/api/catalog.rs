@@ -62,7 +62,9 @@ async fn the_last_revoked_token_takes_its_service_and_sidecar_out_and_nothing_el
     let everything = node.catalog().await;
 
     let only_first = json!({"accessor_id": first.accessor()});
-    assert!(node.revoke(&broker, with(only_first.clone(), json!({"dry_run": true}))).await["catalog"].is_null());
+    let preview = node.revoke(&broker, with(only_first.clone(), json!({"dry_run": true}))).await;
+    assert_eq!(preview["catalog"]["entries"], json!([]));
+    assert_eq!(preview["catalog"]["in_use"], json!([{"cluster": "default", "node": "web-01", "service": "web"}]));
     let preview = node.revoke(&broker, json!({"node": "web-01", "dry_run": true})).await;
     let entries = preview["catalog"]["entries"].as_array().unwrap();
     assert_eq!(column(entries, "service_id"), ["a", "a-sidecar-proxy", "b", "b-sidecar-proxy"]);
@@ -166,4 +168,41 @@ async fn with_only_acl_write_the_token_goes_and_the_reply_says_what_is_skipped()
         column(&node.stack.list(&broker, "/v1/audit?allocation=a").await, "action").last(),
         Some(&"catalog.skipped")
     );
+}
+
+#[tokio::test]
+async fn what_a_lingering_token_puts_back_is_removed_again_however_large() {
+    let node = Node::start().await;
+    let broker = node.stack.setup().start().await;
+    node.stack.grant_web(&broker).await;
+    let (old, new) = (node.start_instance(&broker, "old").await, node.start_instance(&broker, "new").await);
+    broker.delete("/v1/allocations/old?after=10s").lease_key(old.lease_key()).await.expect(202);
+    node.revoke(&broker, json!({"accessor_id": new.accessor()})).await;
+    eventually("the site is cleared", async || node.catalog().await.is_empty()).await;
+    assert!(node.stack.consul.is_valid(old.secret()).await, "clearing does not wait for the lingering token");
+
+    for id in ["a", "b", "c"] {
+        let body = json!({"ID": id, "Name": "web", "Tags": ["x".repeat(400_000)]});
+        node.agent.http().put("/v1/agent/service/register").token(old.secret()).json(body).await.expect(200);
+    }
+    eventually("they are in the catalog", async || node.catalog().await.contains(&"c".into())).await;
+    eventually("the site is cleared again", async || node.catalog().await.is_empty()).await;
+}
+
+#[tokio::test]
+async fn entries_that_a_live_token_of_a_similar_name_may_own_are_left_alone() {
+    let node = Node::start().await;
+    let (stack, broker) = (&node.stack, node.stack.setup().start().await);
+    let on = async |id, name: &str, service| {
+        let token = stack.consul.token(&(rule("node", name, "write") + &rule("service", service, "write"))).await;
+        broker.allocate(id, &token, &on_node(name, service)).await.expect(201)
+    };
+    let web = on("web", "web-01", "web").await;
+    node.register(web.secret(), "web", "web").await;
+    on("upper", "WEB-01", "web").await;
+    on("sidecar", "web-01", "web-sidecar-proxy").await;
+    for filter in [json!({"node": "WEB-01"}), json!({"service": "web-sidecar-proxy"})] {
+        assert_eq!(node.revoke(&broker, filter.clone()).await["tokens"], 1);
+        assert_eq!(node.settled_catalog(&broker).await, ["web", "web-sidecar-proxy"], "{filter}");
+    }
 }

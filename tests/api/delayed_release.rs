@@ -63,6 +63,8 @@ async fn every_kind_of_revocation_deletes_a_lingering_token_at_once() {
 
     for way in ["node", "service", "grant", "accessor", "allocation", "deleted-grant"] {
         let issued = issue(&stack, &broker, way).await;
+        let delayed_revocation = broker.delete(&format!("/v1/allocations/{way}?after=1m")).token(&stack.admin);
+        delayed_revocation.await.problem(400, "invalid_request").naming("revocation");
         release(&broker, way, "10m").await.expect(202);
         let revoke = |body| broker.post("/v1/revocations").token(&stack.admin).json(body);
         let revocation = match way {

@@ -114,6 +114,11 @@ async fn an_operator_rotates_nothing_in_a_cluster_where_it_is_none() {
     broker.allocate("there", &east_operator, &web_with(json!({"cluster": "east"}))).await.expect(201);
     let count = async |token, body| rotate(&broker, token, body).await.expect(200)["allocations"].clone();
     assert_eq!(count(&stack.operator, json!({"service": "web"})).await, 0);
+    for nearly_all in [json!({"cluster": "default"}), json!({"stale": false})] {
+        rotate(&broker, &stack.admin, nearly_all).await.problem(400, "invalid_request").naming("at least one");
+    }
+    let typo = json!({"service": "web", "cluster": "west"});
+    rotate(&broker, &stack.admin, typo).await.problem(400, "invalid_request").naming("west");
     assert_eq!(count(&east_operator, json!({"service": "web", "cluster": "east"})).await, 1);
     rotate(&broker, &stack.operator, json!({"service": "web", "cluster": "east"}))
         .await

@@ -69,3 +69,16 @@ async fn doctor_and_revoke_say_when_the_brokers_token_cannot_clear_the_catalog()
     let revoked = User::new(&broker.url, &stack.admin).run("revoke --service web --yes --wait").await;
     revoked.exits(0).says("is skipped").says("The tokens are gone").hides("Consul is clean");
 }
+
+#[tokio::test]
+async fn revoke_does_not_call_consul_clean_while_it_leaves_a_services_entries() {
+    let fleet = Fleet::start().await;
+    let token = fleet.stack.consul.node_token("web-01").await;
+    let body = json!({"node": "web-01", "tasks": allocation_of("web")["tasks"]});
+    let second = fleet.broker.allocate("second", &token, &body).await.expect(201);
+    let revoked = fleet.admin.run(&format!("revoke --accessor {} --yes --wait", second.accessor())).await;
+    revoked.exits(0).says("web on web-01 has another live token").hides("Consul is clean");
+
+    fleet.broker.delete("/v1/allocations/one?after=5m").lease_key(fleet.issued[0].lease_key()).await.expect(202);
+    fleet.admin.run("revoke --node web-01 --dry-run").await.exits(0).prints(fleet.issued[0].accessor());
+}

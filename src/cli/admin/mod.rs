@@ -6,6 +6,7 @@
 mod allocation;
 mod audit;
 mod caller;
+mod catalog;
 mod check;
 mod command;
 mod confirm;

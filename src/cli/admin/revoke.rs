@@ -12,6 +12,7 @@ use uuid::Uuid;
 
 use super::{
     caller::{Options, Row},
+    catalog,
     confirm::confirm,
     failure::give_up,
     flags::Filters,
@@ -20,8 +21,8 @@ use crate::{
     cli::output::{self, count},
     client::Calls,
     exit::TRY_LATER,
-    model::{Span, TokenState, printable},
-    wire::{Backlog, CatalogEntry, CatalogPreview, RevocationRequest, Revoked, TokenQuery},
+    model::{Span, TokenState},
+    wire::{Backlog, RevocationRequest, Revoked, TokenQuery},
 };
 
 const FILTERS: [&str; 4] = ["node", "service", "grant", "accessor_id"];
@@ -83,15 +84,14 @@ impl Args {
             let (matching, preview) = preview(calls, &request).await?;
             return caller.show(&matching, |_| preview).map(|()| ExitCode::SUCCESS);
         }
-        let ended = if self.yes { calls.revoke(&request).await? } else { ask_and_revoke(calls, &request).await? };
+        let (matching, ended) =
+            if self.yes { revoke_unasked(calls, &request).await? } else { ask_and_revoke(calls, &request).await? };
         caller.show(&ended, |ended| format!("Ended {}.\n", summary(ended)))?;
-        let skipped = ended.catalog.as_ref().map(describe_skipped).unwrap_or_default();
-        output::tell(&skipped);
-        let when_done = if skipped.is_empty() && !self.keep_catalog {
-            "Consul is clean."
-        } else {
-            "The tokens are gone from Consul."
-        };
+        let [before, after] = [matching.catalog, ended.catalog].map(Option::unwrap_or_default);
+        let left = catalog::describe_in_use(&before) + &catalog::describe_skipped(&after);
+        output::tell(&left);
+        let is_clean = left.is_empty() && !before.partial && !self.keep_catalog && !self.overdue;
+        let when_done = if is_clean { "Consul is clean." } else { "The tokens are gone from Consul." };
         if self.wait { wait_until_clean(calls, self.timeout, when_done).await } else { Ok(ExitCode::SUCCESS) }
     }
 }
@@ -100,16 +100,22 @@ pub fn summary(ended: &Revoked) -> String {
     format!("{} with {}", count(ended.allocations, "allocation"), count(ended.tokens, "token"))
 }
 
+/// Returns what matched beforehand, which alone says what stays in the catalog, and what was ended.
+async fn revoke_unasked(calls: Calls<'_>, request: &RevocationRequest) -> Result<(Revoked, Revoked)> {
+    let matching = calls.revoke(&RevocationRequest { dry_run: Some(true), ..request.clone() }).await?;
+    Ok((matching, calls.revoke(request).await?))
+}
+
 /// It counts again after a yes, and asks again if more match: many leases can fall overdue while a prompt waits.
-async fn ask_and_revoke(calls: Calls<'_>, request: &RevocationRequest) -> Result<Revoked> {
+async fn ask_and_revoke(calls: Calls<'_>, request: &RevocationRequest) -> Result<(Revoked, Revoked)> {
     let mut agreed = 0;
     loop {
         let (matching, preview) = preview(calls, request).await?;
         if matching.allocations == 0 {
-            return Ok(matching);
+            return Ok((matching.clone(), matching));
         }
         if matching.allocations <= agreed {
-            return Ok(calls.revoke(request).await?);
+            return Ok((matching, calls.revoke(request).await?));
         }
         if agreed > 0 {
             output::tell("More match now.\n");
@@ -127,59 +133,18 @@ async fn preview(calls: Calls<'_>, request: &RevocationRequest) -> Result<(Revok
         let RevocationRequest { node, service, grant, accessor_id, .. } = request.clone();
         let (state, limit) = (Some(TokenState::Active), Some(PREVIEW_ROWS));
         let query = TokenQuery { node, service, grant, accessor_id, state, limit, ..Default::default() };
-        let sample = calls.token_list(&query).await?.items;
+        let mut sample = calls.token_list(&query).await?.items;
+        let ended = calls.token_list(&TokenQuery { state: Some(TokenState::Revoking), ..query }).await?.items;
+        sample.extend(ended.into_iter().filter(|token| token.delete_at.is_some()));
+        sample.truncate(PREVIEW_ROWS.into());
         text += &Row::table(&sample);
         if let unlisted @ 1.. = matching.tokens.saturating_sub(sample.len() as u64) {
             text += &format!("... and {unlisted} more\n");
         }
     }
-    text.extend(matching.catalog.as_ref().map(describe_catalog));
+    text.extend(matching.catalog.as_ref().map(catalog::describe));
     text += &format!("This would end {}.\n", summary(&matching));
     Ok((matching, text))
-}
-
-fn describe_catalog(catalog: &CatalogPreview) -> String {
-    let mut text = String::new();
-    if !catalog.entries.is_empty() {
-        text += "
-These would then be removed from Consul's catalog, whichever token registered them. --keep-catalog leaves them.
-";
-        text += &Row::table(&catalog.entries);
-    }
-    if catalog.partial {
-        text += "... and more entries may be removed from the catalog
-";
-    }
-    for (cluster, why) in &catalog.unknown {
-        text += &printable(
-            &format!("Cannot show what would be removed from the catalog of cluster {cluster}: {why}"),
-            1000,
-        );
-        text += "
-";
-    }
-    text + &describe_skipped(catalog)
-}
-
-fn describe_skipped(catalog: &CatalogPreview) -> String {
-    let line = |(cluster, why)| {
-        printable(
-            &format!(
-                "Clearing the catalog of cluster {cluster} is skipped, so a revoked service may stay passing there: {why}"
-            ),
-            1000,
-        ) + "
-"
-    };
-    catalog.skipped.iter().map(line).collect()
-}
-
-impl Row for CatalogEntry {
-    const HEADER: &[&str] = &["NODE", "SERVICE", "ID", "CLUSTER"];
-
-    fn cells(&self) -> Vec<String> {
-        vec![self.node.to_string(), self.service.to_string(), self.service_id.clone(), self.cluster.to_string()]
-    }
 }
 
 async fn wait_until_clean(calls: Calls<'_>, timeout: Span, when_done: &str) -> Result<ExitCode> {

@@ -36,11 +36,19 @@ fn describe(status: &Status) -> String {
         ("Version", status.version.clone()),
         ("Tokens", tokens.join(", ")),
         ("Backlog", backlog(&status.backlog)),
+        ("Catalog", catalog(status.catalog_backlog_seconds)),
         ("Expiry", expiry.into()),
         ("Rotation", rotation(&status.rotation)),
     ]);
     let Status { clusters, replicas, keys, loops, .. } = status;
     [summary, Row::table(clusters), Row::table(replicas), Row::table(keys), Row::table(loops)].join("\n")
+}
+
+fn catalog(oldest_seconds: Option<f64>) -> String {
+    match oldest_seconds {
+        None => "nothing to remove".into(),
+        Some(seconds) => format!("a removal has waited {}", Span(Duration::from_secs(seconds as u64))),
+    }
 }
 
 fn rotation(rotation: &RotationStatus) -> String {

@@ -45,7 +45,10 @@ pub async fn rotate(
         older_than: request.older_than.map(|age| age.0),
         rotation_requested: request.requested.unwrap_or(false),
     };
-    if selection == Selection::default() {
+    // A place, or "not stale", is nearly everything. Whoever means that must say so.
+    let narrowing =
+        Selection { cluster: None, scope: None, stale: selection.stale.filter(|stale| *stale), ..selection.clone() };
+    if narrowing == Selection::default() {
         let why =
             "give at least one of node, service, grant, accessor_id, older_than and stale; older_than 0s matches all";
         return Err(Refusal::invalid("body", why));

@@ -110,8 +110,10 @@ pub fn revoked_with_catalog(matched: broker::Ended, catalog: Option<broker::Cata
             service_id,
         })
     };
+    let site = |model::Site { cluster, node, service, .. }| wire::CatalogSite { cluster, node, service };
     let catalog = catalog.map(|preview| wire::CatalogPreview {
         entries: preview.entries.into_iter().flat_map(entries).collect(),
+        in_use: preview.in_use.into_iter().map(site).collect(),
         partial: preview.is_partial,
         unknown: by_cluster(preview.unknown),
         skipped: by_cluster(preview.skipped),

@@ -30,6 +30,10 @@ pub struct ReleaseOptions {
 impl Broker {
     /// Returns the allocation as it has ended. That is durable by then.
     pub async fn release(self: &Arc<Self>, proof: MayRelease, options: ReleaseOptions) -> Result<Allocation> {
+        if !options.delay.is_zero() && proof.is_revocation() {
+            let why = "after: an administrator's DELETE is a revocation, which cannot be delayed; leave it out";
+            return Err(Error::Invalid(why.into()));
+        }
         // A revocation through an older replica would not look for lingering tokens, and so miss them.
         if !options.delay.is_zero() && self.store.replicas.is_any_older_than(LINGERING_SCHEMA_VERSION).await? {
             let why = "after: a replica of an older version is running; release without it, or finish the upgrade";

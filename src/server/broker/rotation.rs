@@ -30,6 +30,9 @@ pub struct Rotated {
 
 impl Broker {
     pub async fn rotate(self: &Arc<Self>, proof: MayRotate, mode: RotationMode) -> Result<Rotated> {
+        if let Some(cluster) = &proof.selection().cluster {
+            self.clusters.get(cluster)?;
+        }
         let broker = self.clone();
         self.detach(async move { broker.sweep_rotations(proof, mode).await }).await
     }

@@ -19,6 +19,7 @@ impl Broker {
             store.grants.purge(retention).await?,
             store.audit.purge(self.settings.audit_retention.0).await?,
             store.replicas.purge().await?,
+            store.catalog_removals.purge().await?,
         ]))
     }
 

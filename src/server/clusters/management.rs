@@ -167,7 +167,7 @@ impl ManagementClient {
         if calls.authorize(&rights, &self.home.token_scope).await?.contains(&false) {
             return Ok(None);
         }
-        self.calls(scope).within(DELETION_CALL_TIMEOUT).catalog_ids(node, service).await.map(Some)
+        self.calls(scope).catalog_ids(node, service).await.map(Some)
     }
 
     pub async fn remove_from_catalog(&self, site: &Site, ids: &[String]) -> Result<()> {

@@ -3,16 +3,19 @@
 use std::time::Duration;
 
 use sqlx::{query_file, query_file_as};
+use time::OffsetDateTime;
 
 use super::{
-    Database, Result,
+    BATCH_SIZE, Database, Result,
     columns::{array, interval, text},
     database::Transaction,
 };
 use crate::{
-    model::{Actor, AllocationId, AllocationRef, ClusterName, Scope, Site, TokenState},
+    model::{Actor, AllocationId, AllocationRef, ClusterName, Scope, Site, TokenState, printable},
     server::timing,
 };
+
+const MAX_AUDITED_IDS: usize = 100;
 
 #[derive(Debug)]
 pub struct Removal {
@@ -24,6 +27,7 @@ pub struct Removal {
 pub struct SiteToken {
     pub allocation_id: AllocationId,
     pub state: TokenState,
+    pub lingers_until: Option<OffsetDateTime>,
 }
 
 /// How a removal ended.
@@ -50,7 +54,7 @@ impl CatalogRemovals {
         Ok(sites.collect())
     }
 
-    /// The site's tokens that may be in Consul, apart from those that only linger.
+    /// The tokens that may be in Consul, and may have registered the site's entries.
     pub async fn tokens_at(&self, site: &Site) -> Result<Vec<SiteToken>> {
         let list = query_file_as!(
             SiteToken,
@@ -80,19 +84,28 @@ impl CatalogRemovals {
         self.0.run(query_file!("src/server/store/sql/catalog_postpone.sql", removal.id, interval(wait))).await.map(drop)
     }
 
-    pub async fn finish(&self, removal: &Removal, removed: Removed) -> Result<()> {
+    pub async fn finish(&self, removal: &Removal, removed: Removed, again_at: Option<OffsetDateTime>) -> Result<()> {
         let (action, detail) = match removed {
             Removed::Nothing => (None, None),
             Removed::Entries(ids) => {
-                (Some("catalog.removed"), Some(serde_json::json!({ "service_ids": ids }).to_string()))
+                let first: Vec<_> = ids.iter().take(MAX_AUDITED_IDS).map(|id| printable(id, 256)).collect();
+                (
+                    Some("catalog.removed"),
+                    Some(serde_json::json!({"count": ids.len(), "service_ids": first}).to_string()),
+                )
             }
             Removed::Skipped => (Some("catalog.skipped"), None),
         };
         let actor = Actor::Broker.to_string();
         self.0
-            .run(query_file!("src/server/store/sql/catalog_finish.sql", removal.id, action, actor, detail))
+            .run(query_file!("src/server/store/sql/catalog_finish.sql", removal.id, action, actor, detail, again_at))
             .await
             .map(drop)
+    }
+
+    pub async fn purge(&self) -> Result<usize> {
+        let (waited, actor) = (interval(timing::CATALOG_REMOVAL_GIVEN_UP_AFTER), Actor::Broker.to_string());
+        self.0.run(query_file!("src/server/store/sql/catalog_purge.sql", waited, BATCH_SIZE as i64, actor)).await
     }
 }
 

@@ -44,10 +44,9 @@ impl Replicas {
         self.0.run(query_file_as!(Replica, "src/server/store/sql/replica_list.sql", live_for)).await
     }
 
-    /// Whether a live replica does not know this migration.
+    /// Whether a replica that may be running does not know this migration.
     pub async fn is_any_older_than(&self, migration: i64) -> Result<bool> {
-        let find =
-            query_file!("src/server/store/sql/replica_find_older.sql", migration, interval(timing::REPLICA_LIVE_FOR));
+        let find = query_file!("src/server/store/sql/replica_find_older.sql", migration);
         Ok(!self.0.run(find).await?.is_empty())
     }
 

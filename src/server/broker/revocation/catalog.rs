@@ -7,12 +7,14 @@
 //!
 //! - It waits until the site's revoked tokens are gone, as an agent would put the entries back with them.
 //! - It leaves a site that still has a live token, as Consul does not say which token registered what.
+//! - If a token still lingers there, it does all that again once that token is gone too.
 //!
 //! A release or an expiry notes no site.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, stream};
+use time::OffsetDateTime;
 
 use crate::{
     model::{AllocationId, AllocationRef, ClusterName, Site, TokenState},
@@ -28,6 +30,10 @@ use crate::{
 const SITES_PER_PASS: usize = 64;
 /// How many sites a preview looks up in Consul.
 const SITES_PER_PREVIEW: usize = 100;
+/// How many entries a preview shows.
+const ENTRIES_PER_PREVIEW: usize = 1000;
+/// A deletion waits behind this many removals for each site at most, as they share a rate limit.
+const ENTRIES_AT_A_TIME: usize = 4;
 const PARALLELISM: usize = 8;
 const LACKS_RIGHTS: &str = "the broker's token lacks write on services or read on nodes; see deploy/consul/broker.hcl";
 
@@ -36,15 +42,21 @@ enum SiteState {
     InUse,
     /// A token is being deleted or made there.
     Changing,
-    Abandoned,
+    /// No token is left there, apart from those that linger until this time.
+    Abandoned {
+        lingering_until: Option<OffsetDateTime>,
+    },
 }
 
 impl SiteState {
-    fn of(tokens: impl Iterator<Item = TokenState>) -> Self {
-        tokens.fold(Self::Abandoned, |site, token| match (site, token) {
-            (Self::InUse, _) | (_, TokenState::Active | TokenState::Missing) => Self::InUse,
-            (_, TokenState::Pending | TokenState::Revoking) => Self::Changing,
-            (site, TokenState::Revoked) => site,
+    /// From each token's state, and the time until which it lingers.
+    fn of(tokens: impl Iterator<Item = (TokenState, Option<OffsetDateTime>)>) -> Self {
+        tokens.fold(Self::Abandoned { lingering_until: None }, |site, token| match (site, token) {
+            (Self::InUse, _) | (_, (TokenState::Active | TokenState::Missing, _)) => Self::InUse,
+            (Self::Changing, _) | (_, (TokenState::Pending, _) | (TokenState::Revoking, None)) => Self::Changing,
+            (Self::Abandoned { lingering_until }, (_, until)) => {
+                Self::Abandoned { lingering_until: lingering_until.max(until) }
+            }
         })
     }
 }
@@ -76,34 +88,36 @@ impl Broker {
     /// Returns false if it must wait.
     async fn clear_site(&self, cluster: &Cluster, consul: &ManagementClient, removal: &Removal) -> Result<bool> {
         let (removals, site) = (&self.store.catalog_removals, &removal.site);
-        let (mut state, mut ids) = (self.site_state(site).await?, Some(Vec::new()));
-        if state == SiteState::Abandoned {
-            ids = consul.catalog_ids(site).await.map_err(|error| cluster.error(error))?;
+        let mut state = self.site_state(site).await?;
+        let mut removed = Vec::new();
+        if let SiteState::Abandoned { .. } = state {
+            let Some(ids) = consul.catalog_ids(site).await.map_err(|error| cluster.error(error))? else {
+                tracing::warn!(cluster = %site.cluster, node = %site.node, service = %site.service, "not clearing the catalog: {LACKS_RIGHTS}");
+                return Ok(removals.finish(removal, Removed::Skipped, None).await.map(|()| true)?);
+            };
+            for ids in ids.chunks(ENTRIES_AT_A_TIME) {
+                cluster.acquire(Class::Revoke, ids.len()).await?;
+                // A new instance may have started while we waited, and the entries may be its own by now.
+                state = self.site_state(site).await?;
+                let SiteState::Abandoned { .. } = state else { break };
+                consul.remove_from_catalog(site, ids).await.map_err(|error| cluster.error(error))?;
+                removed.extend_from_slice(ids);
+            }
         }
-        if let Some(ids) = ids.as_ref().filter(|ids| !ids.is_empty()) {
-            cluster.acquire(Class::Revoke, ids.len()).await?;
-            // A new instance may have started while we waited, and the entries may be its own by now.
-            state = self.site_state(site).await?;
-        }
-        let removed = match (state, ids) {
-            (SiteState::Changing, _) => {
+        let again_at = match state {
+            SiteState::Changing => {
                 return Ok(removals.postpone(removal, timing::JOB_INTERVAL / 2).await.map(|()| false)?);
             }
-            (SiteState::Abandoned, Some(ids)) if !ids.is_empty() => {
-                consul.remove_from_catalog(site, &ids).await.map_err(|error| cluster.error(error))?;
-                Removed::Entries(ids)
-            }
-            (SiteState::Abandoned, None) => {
-                tracing::warn!(cluster = %site.cluster, node = %site.node, service = %site.service, "not clearing the catalog: {LACKS_RIGHTS}");
-                Removed::Skipped
-            }
-            (SiteState::Abandoned | SiteState::InUse, _) => Removed::Nothing,
+            SiteState::Abandoned { lingering_until } => lingering_until,
+            SiteState::InUse => None,
         };
-        Ok(removals.finish(removal, removed).await.map(|()| true)?)
+        let removed = if removed.is_empty() { Removed::Nothing } else { Removed::Entries(removed) };
+        Ok(removals.finish(removal, removed, again_at).await.map(|()| true)?)
     }
 
     async fn site_state(&self, site: &Site) -> Result<SiteState> {
-        Ok(SiteState::of(self.store.catalog_removals.tokens_at(site).await?.into_iter().map(|token| token.state)))
+        let tokens = self.store.catalog_removals.tokens_at(site).await?;
+        Ok(SiteState::of(tokens.into_iter().map(|token| (token.state, token.lingers_until))))
     }
 }
 
@@ -112,7 +126,9 @@ impl Broker {
 pub struct CatalogPreview {
     /// Each site, with the IDs of its entries.
     pub entries: Vec<(Site, Vec<String>)>,
-    /// Whether the revocation touches more sites than were looked up.
+    /// The sites that keep their entries, as they keep a live token.
+    pub in_use: Vec<Site>,
+    /// Whether there are more sites or entries than these.
     pub is_partial: bool,
     /// The clusters whose entries cannot be shown, and why.
     pub unknown: BTreeMap<ClusterName, String>,
@@ -158,15 +174,22 @@ impl<'a> Previewer<'a> {
         let lookups: Vec<_> = abandoned.map(|(site, _)| self.look_up(site)).collect();
         let lookups = stream::iter(lookups).buffered(PARALLELISM);
         let mut lookups = lookups.take_until(Box::pin(tokio::time::sleep(timing::CATALOG_PREVIEW_TIMEOUT)));
-        let mut preview = CatalogPreview::default();
+        let in_use = self.sites.iter().filter(|(_, live)| !live.is_empty()).map(|(site, _)| site.clone()).collect();
+        let mut preview = CatalogPreview { in_use, is_partial: self.is_partial, ..Default::default() };
+        let mut room = ENTRIES_PER_PREVIEW;
         while let Some((site, found)) = lookups.next().await {
             match found {
-                Ok(Some(ids)) => preview.entries.push((site.clone(), ids)),
+                Ok(Some(mut ids)) => {
+                    preview.is_partial |= ids.len() > room;
+                    ids.truncate(room);
+                    room -= ids.len();
+                    preview.entries.push((site.clone(), ids));
+                }
                 Ok(None) => drop(preview.skipped.insert(site.cluster.clone(), LACKS_RIGHTS.into())),
                 Err(error) => drop(preview.unknown.insert(site.cluster.clone(), error.to_string())),
             }
         }
-        preview.is_partial = self.is_partial || lookups.take_result().is_some();
+        preview.is_partial |= lookups.take_result().is_some();
         preview
     }
 
@@ -186,13 +209,16 @@ mod tests {
     #[test]
     fn a_site_is_cleared_only_when_no_token_is_left_there() {
         use TokenState::*;
+        let abandoned = |lingering_until| SiteState::Abandoned { lingering_until };
+        let [soon, later] = [1, 2].map(|seconds| OffsetDateTime::from_unix_timestamp(seconds).ok());
         for (tokens, expected) in [
-            (&[][..], SiteState::Abandoned),
-            (&[Revoked], SiteState::Abandoned),
-            (&[Revoking, Revoked], SiteState::Changing),
-            (&[Pending], SiteState::Changing),
-            (&[Active, Revoking], SiteState::InUse),
-            (&[Revoking, Missing], SiteState::InUse),
+            (&[][..], abandoned(None)),
+            (&[(Revoked, None)], abandoned(None)),
+            (&[(Revoking, later), (Revoking, soon)], abandoned(later)),
+            (&[(Revoking, None), (Revoking, soon)], SiteState::Changing),
+            (&[(Pending, None)], SiteState::Changing),
+            (&[(Active, None), (Revoking, None)], SiteState::InUse),
+            (&[(Revoking, None), (Missing, None)], SiteState::InUse),
         ] {
             assert_eq!(SiteState::of(tokens.iter().copied()), expected, "{tokens:?}");
         }

@@ -1,5 +1,5 @@
 -- replica_find_older
--- A live replica that does not know a migration, if there is one.
+-- A replica that does not know a migration, if there is one. One that has fallen silent counts until it is purged, as
+-- it may only have stalled.
 --   $1  the migration's version
---   $2  how long a replica counts as live
-SELECT id FROM replicas WHERE schema_version < $1::bigint AND beat_at > now() - $2::interval LIMIT 1;
+SELECT id FROM replicas WHERE schema_version < $1::bigint LIMIT 1;

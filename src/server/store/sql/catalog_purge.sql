@@ -1,0 +1,12 @@
+-- catalog_purge
+-- Gives up on removals that have waited this long, as in a cluster that is no longer configured.
+--   $1  how long they must have waited
+--   $2  the most to give up    $3  the actor
+WITH purged AS (
+    DELETE FROM catalog_removals WHERE id = ANY(ARRAY(
+        SELECT id FROM catalog_removals WHERE created_at < now() - $1::interval
+        ORDER BY created_at LIMIT $2::bigint FOR UPDATE SKIP LOCKED))
+    RETURNING *
+)
+INSERT INTO audit (action, actor, allocation_id, service, node)
+SELECT 'catalog.skipped', $3::text, allocation_id, service, node FROM purged;
