@@ -1468,6 +1468,7 @@ components:
       description: A service and its sidecar are removed from a proven node when its last live token there is revoked.
       required:
       - entries
+      - in_use
       - partial
       - unknown
       - skipped
@@ -1476,9 +1477,16 @@ components:
           type: array
           items:
             $ref: '#/components/schemas/CatalogEntry'
+        in_use:
+          type: array
+          items:
+            $ref: '#/components/schemas/CatalogSite'
+          description: These keep all their entries, the revoked instances' too, as another live token may have registered them.
         partial:
           type: boolean
-          description: 'There may be more entries than these: at most 100 services on nodes are looked up, for at most 5 s.'
+          description: |-
+            There may be more entries than these: at most 100 services on nodes are looked up, for at most 5 s, and 1,000
+            entries are shown.
         skipped:
           type: object
           description: The clusters whose entries will stay, and why.
@@ -1493,6 +1501,19 @@ components:
             type: string
           propertyNames:
             type: string
+    CatalogSite:
+      type: object
+      required:
+      - cluster
+      - node
+      - service
+      properties:
+        cluster:
+          $ref: '#/components/schemas/Name'
+        node:
+          $ref: '#/components/schemas/Name'
+        service:
+          $ref: '#/components/schemas/ServiceName'
     ClusterStatus:
       type: object
       required:
