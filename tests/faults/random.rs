@@ -6,6 +6,8 @@
 //! - No leak: in the end Consul holds the tokens of live workloads alone, and none once those are released.
 //! - No wrongful revocation: a token works whenever it is tried, from when it is handed out until it is released.
 //! - Asking twice is asking once: a repeat, on either replica, gives the same tokens, or 410 after a release.
+//! - A rotation that is asked for on one replica is due on the other, and the old tokens work beside the new ones.
+//! - After a delayed release, tokens linger in Consul until their time, and then go. No repeat puts that time back.
 
 use std::{
     cell::{Cell, RefCell},
@@ -20,7 +22,7 @@ use futures::future::join_all;
 use crate::{
     rig::{LEASE, Node, Rig, beside, from_env},
     support::{
-        Broker, Http, Signal, json,
+        Broker, Http, Signal, eventually, json,
         proxy::{Fault, When},
         proxy_postgres::Link,
     },
@@ -31,6 +33,8 @@ const CALLERS: usize = 8;
 const MOST_HELD: usize = 12;
 /// Longer than any fault lasts, so it can always be renewed in time.
 const RENEWED_LEASE: Duration = Duration::from_secs(20);
+/// How long faults may put off the deletion of a lingering token.
+const LATEST_DELETION: Duration = Duration::from_secs(60);
 
 struct Run {
     rig: Rig,
@@ -38,6 +42,8 @@ struct Run {
     deadline: Instant,
     /// Handed out, and not yet released.
     live: RefCell<BTreeMap<String, Held>>,
+    /// Released with a delay, and not yet seen gone: each token's accessor, and the earliest time at which it may go.
+    lingering: RefCell<BTreeMap<String, Instant>>,
     tally: RefCell<BTreeMap<&'static str, usize>>,
     next_id: Cell<usize>,
 }
@@ -47,9 +53,13 @@ impl Run {
         *self.tally.borrow_mut().entry(what).or_default() += 1;
     }
 
+    fn new_id(&self) -> String {
+        format!("app-{}", self.next_id.replace(self.next_id.get() + 1))
+    }
+
     /// A workload, and the name under which the tally counts it.
     fn new_workload(&self, node: &Node, rng: &mut Rng) -> (Workload, &'static str) {
-        let id = format!("app-{}", self.next_id.replace(self.next_id.get() + 1));
+        let id = self.new_id();
         let (more_tasks, jwt) = (rng.usize(..3), || self.rig.issuer.service_jwt("web"));
         let sometimes_leased =
             |workload: Workload, leased| if leased { workload.leased(RENEWED_LEASE) } else { workload };
@@ -70,11 +80,13 @@ impl Run {
         while Instant::now() < self.deadline {
             rng.shuffle(&mut brokers);
             let some = rng.usize(..mine.len().max(1));
-            match rng.u8(..10) {
+            match rng.u8(..11) {
                 0 => self.walk_away(node, &mut rng, &brokers[0]).await,
                 _ if mine.is_empty() => mine.push(self.start(node, &mut rng, &brokers).await),
                 1..=3 if mine.len() < MOST_HELD => mine.push(self.start(node, &mut rng, &brokers).await),
-                1..=5 => self.stop(mine.swap_remove(some), &brokers).await,
+                1..=4 => self.stop(mine.swap_remove(some), &brokers).await,
+                5 => self.stop_with_delay(mine.swap_remove(some), &mut rng, &brokers).await,
+                6 => mine[some] = self.rotate(mine[some].clone(), &mut rng, &brokers).await,
                 _ => {
                     mine[some].assert_repeatable(&brokers).await;
                     self.rig.assert_working([&mine[some]]).await;
@@ -101,6 +113,56 @@ impl Run {
         insist(brokers, |broker| held.release(broker)).await.expect(202);
         insist(&brokers[1..], |broker| held.put(broker)).await.problem(410, "allocation_ended");
         self.count("releases");
+    }
+
+    async fn stop_with_delay(&self, held: Held, rng: &mut Rng, brokers: &[Http]) {
+        self.rig.assert_working([&held]).await;
+        self.live.borrow_mut().remove(&held.id);
+        let delay = Duration::from_secs(rng.u64(1..=6));
+        let earliest = Instant::now() + delay;
+        self.lingering.borrow_mut().extend(held.tokens.iter().map(|token| (token.accessor.clone(), earliest)));
+        insist(brokers, |broker| held.release_after(broker, delay)).await.expect(202);
+        insist(&brokers[1..], |broker| held.release_after(broker, Duration::from_secs(600))).await.expect(202);
+        insist(brokers, |broker| held.put(broker)).await.problem(410, "allocation_ended");
+        self.count("delayed releases");
+    }
+
+    /// As a node does it: a new allocation once a renewal says so, and then a delayed release of the old one.
+    async fn rotate(&self, old: Held, rng: &mut Rng, brokers: &[Http]) -> Held {
+        let rotate_in =
+            async || insist(&brokers[1..], |broker| old.renew(broker)).await.expect(200)["rotate_in"].clone();
+        assert!(rotate_in().await.is_null(), "{} is due, though nobody has asked", old.id);
+        let selection = json!({"accessor_id": old.accessor()});
+        insist(brokers, |broker| broker.post("/v1/rotations").token(&self.rig.admin).json(&selection))
+            .await
+            .expect(200);
+        assert_eq!(rotate_in().await, "0s", "of {}", old.id);
+
+        let new = old.named(self.new_id()).obtain(brokers).await;
+        self.live.borrow_mut().insert(new.id.clone(), new.clone());
+        self.rig.assert_working([&new]).await;
+        self.stop_with_delay(old, rng, brokers).await;
+        self.count("rotations");
+        new
+    }
+
+    /// Follows each lingering token in Consul itself, until it is gone.
+    async fn watch_lingering(&self) {
+        loop {
+            // A token that is released while the list is on its way may be too new to be in it.
+            let watched = self.lingering.borrow().clone();
+            let (in_consul, now) = (self.rig.consul.issued_accessors().await, Instant::now());
+            for (accessor, earliest) in watched {
+                if in_consul.contains(&accessor) {
+                    assert!(now < earliest + LATEST_DELETION, "the token {accessor} lingers long past its time");
+                } else {
+                    assert!(now >= earliest, "the token {accessor} went {:?} before its time", earliest - now);
+                    self.lingering.borrow_mut().remove(&accessor);
+                    self.count("tokens that lingered and went");
+                }
+            }
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
     }
 
     /// A node that dies before or just after its reply. Only its lease or `pending_timeout` can clean up.
@@ -224,15 +286,17 @@ async fn random_operations_under_random_faults_keep_the_promises() {
     rig.grant_web(&replicas[0]).await;
     let nodes = rig.nodes(CALLERS).await;
     let brokers = replicas.each_ref().map(|replica| replica.http.clone());
-    let (deadline, (live, tally, next_id)) = (Instant::now() + Duration::from_secs(seconds), Default::default());
-    let run = Run { rig, brokers, deadline, live, tally, next_id };
+    let (deadline, (live, lingering, tally, next_id)) =
+        (Instant::now() + Duration::from_secs(seconds), Default::default());
+    let run = Run { rig, brokers, deadline, live, lingering, tally, next_id };
 
-    let renewals = async { drop(join_all(run.brokers.iter().map(|broker| run.renew(broker))).await) };
-    let live = beside(renewals, async {
+    let renewals = join_all(run.brokers.iter().map(|broker| run.renew(broker)));
+    let live = beside(async { drop(tokio::join!(renewals, run.watch_lingering())) }, async {
         let callers = join_all(nodes.iter().map(|node| run.call(node, rng.fork())).collect::<Vec<_>>());
         tokio::join!(callers, run.edit_grant(), run.disturb(&mut replicas, rng.fork()));
         let live: Vec<Held> = run.live.borrow().values().cloned().collect();
         run.rig.settles_on(&live).await;
+        eventually("every lingering token was seen to go", async || run.lingering.borrow().is_empty()).await;
         live
     })
     .await;
@@ -241,6 +305,6 @@ async fn random_operations_under_random_faults_keep_the_promises() {
     assert!(pass["orphans"] == 0 && pass["missing"] == 0, "{pass:?}");
     run.rig.releases_cleanly(&replicas[0], &live).await;
     let tally = run.tally.take();
-    println!("{tally:?}; no token leaked, none was wrongly revoked, every repeat matched");
-    assert_eq!(tally.len(), 8, "some kind of operation never ran");
+    println!("{tally:?}; no token leaked, none was wrongly revoked, every repeat matched, every delay was kept");
+    assert_eq!(tally.len(), 11, "some kind of operation never ran");
 }

@@ -73,6 +73,10 @@ impl Workload {
         broker.delete(&self.path()).lease_key(&self.lease_key)
     }
 
+    pub fn release_after(&self, broker: &Http, delay: Duration) -> Request {
+        broker.delete(&format!("{}?after={}s", self.path(), delay.as_secs())).lease_key(&self.lease_key)
+    }
+
     /// One PUT, which must succeed.
     pub async fn issue(self, broker: &Http) -> Held {
         let reply = self.put(broker).await;
