@@ -198,3 +198,26 @@ impl Connection for Box<dyn Stream> {
         Connected::new()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_grpc_address_says_whether_to_use_tls() {
+        for (address, ca, http_uses_tls, uses_tls) in [
+            ("127.0.0.1:8502", "", false, false),
+            ("127.0.0.1:8502", "", true, true),
+            ("127.0.0.1:8502", "ca.pem", false, true),
+            ("http://127.0.0.1:8502", "ca.pem", true, false),
+            ("https://127.0.0.1:8503", "", false, true),
+        ] {
+            let variables = [("CONSUL_GRPC_ADDR", address), ("CONSUL_GRPC_CACERT", ca)];
+            let lookup = |name: &str| variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.to_owned());
+            let endpoint =
+                grpc_endpoint(&Endpoint { ssl: http_uses_tls, ..Endpoint::default() }, lookup).unwrap().unwrap();
+            assert_eq!((endpoint.uses_tls(), endpoint.tls.ca_file.is_some()), (uses_tls, !ca.is_empty()), "{address}");
+        }
+        assert!(grpc_endpoint(&Endpoint::default(), |_| None).unwrap().is_none());
+    }
+}

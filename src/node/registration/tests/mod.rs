@@ -1,5 +1,5 @@
 //! Tests against a real Consul server and a separate client agent.
 
+mod checks;
 mod files;
-mod lifecycle;
 pub mod rig;

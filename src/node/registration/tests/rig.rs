@@ -1,7 +1,7 @@
 //! A Consul server, and a client agent whose own token is a node token.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
@@ -26,20 +26,12 @@ pub struct Rig {
 }
 
 impl Rig {
-    pub async fn start() -> Self {
-        Self::with(json!({})).await
-    }
-
     /// `config` is added to the client agent's.
     pub async fn with(config: Value) -> Self {
         let server = Consul::start(ConsulOptions::default()).await.unwrap();
         let (agent, node_token) = client_agent(&server, NODE, config).await;
         let client = Client::new(&Endpoint { address: Some(agent.url()), ..Endpoint::default() }, None).unwrap();
         Self { agent, server, node_token, client }
-    }
-
-    pub fn endpoint(&self) -> Endpoint {
-        Endpoint { address: Some(self.agent.url()), ..Endpoint::default() }
     }
 
     pub fn calls<'a>(&'a self, token: &'a Secret) -> Calls<'a> {
@@ -52,11 +44,6 @@ impl Rig {
         Secret::new(token["SecretID"].as_str().unwrap())
     }
 
-    pub async fn delete(&self, token: &Secret) {
-        let accessor = self.calls(token).token_self().await.unwrap().accessor;
-        self.server.manage(Method::DELETE, &format!("/v1/acl/token/{accessor}"), None).await.unwrap();
-    }
-
     /// At the client agent, with the management token; likewise `put`.
     pub async fn get(&self, path: &str) -> Value {
         self.agent.manage(Method::GET, path, None).await.unwrap()
@@ -64,11 +51,6 @@ impl Rig {
 
     pub async fn put(&self, path: &str, body: Value) -> Value {
         self.agent.manage(Method::PUT, path, Some(body)).await.unwrap()
-    }
-
-    pub async fn put_as(&self, token: &Secret, path: &str) {
-        let request = self.agent.client().put(self.agent.url() + path).bearer_auth(token.expose());
-        request.send().await.unwrap().error_for_status().unwrap();
     }
 
     /// The status of each check of a service on the node, as the catalog has it.
@@ -81,18 +63,6 @@ impl Rig {
 
     pub async fn catalog(&self) -> Vec<String> {
         keys(&self.get(&format!("/v1/catalog/node/{NODE}")).await["Services"])
-    }
-
-    /// The tokens that the agent keeps with its services and checks. No route shows them, but its data folder does.
-    pub fn stored_tokens(&self) -> BTreeSet<String> {
-        let folders = ["data/services", "data/checks"].map(|folder| self.agent.scratch.join(folder));
-        let files = folders.iter().flat_map(|folder| crate::files::files_in(folder).unwrap_or_default());
-        let stored = files.map(|file| serde_json::from_slice::<Value>(&std::fs::read(file).unwrap()).unwrap());
-        stored.map(|entry| entry["Token"].as_str().unwrap().to_owned()).collect()
-    }
-
-    pub fn assert_stores_only(&self, token: &Secret) {
-        assert_eq!(self.stored_tokens(), [token.expose().to_owned()].into());
     }
 }
 

@@ -1,6 +1,4 @@
-//! Tests of the relay, before a real client agent, and before a scripted one for what a real one cannot be made to do.
+//! Tests of the relay before a scripted agent, for what a real one cannot be made to do. The rest are in `tests/mesh`.
 
-mod agent;
-mod mesh;
 mod scripted;
 mod task;

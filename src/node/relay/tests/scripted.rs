@@ -110,6 +110,7 @@ async fn a_write_is_never_sent_twice_and_a_read_only_after_a_switch() {
 
     let write = tokio::spawn(reply(task.put("/v1/kv/a", json!(1))));
     let (mut stream, _) = agent.next_request().await;
+    assert!(task.relay.switch(&Secret::new("")).is_err(), "the agent would use its default token");
     task.relay.switch(&Secret::new("new-token")).unwrap();
     answer(&mut stream, 403).await;
     assert_eq!(write.await.unwrap().0, 403);

@@ -9,10 +9,7 @@ use crate::{
     consul::Endpoint,
     model::Secret,
     node::{
-        registration::{
-            Ids, Registrations,
-            tests::rig::{Rig, recorded},
-        },
+        registration::{Ids, Registrations, tests::rig::recorded},
         relay::{Listener, Relay, new_stand_in},
     },
     sandbox::http_client,
@@ -22,7 +19,6 @@ pub struct Task {
     pub relay: Relay,
     pub address: String,
     pub stand_in: Secret,
-    pub token: Secret,
     pub registrations: Registrations,
     pub recorded: Arc<Mutex<Ids>>,
     client: reqwest::Client,
@@ -34,7 +30,7 @@ impl Task {
         let (address, (registrations, recorded)) = (listener.address().to_owned(), recorded());
         let mut relay = Relay::new(stand_in.clone(), &token).unwrap();
         relay.serve_http(listener, agent, registrations.clone()).unwrap();
-        Self { relay, address, stand_in, token, registrations, recorded, client: http_client().build().unwrap() }
+        Self { relay, address, stand_in, registrations, recorded, client: http_client().build().unwrap() }
     }
 
     pub fn without_token(&self, method: Method, path: &str) -> RequestBuilder {
@@ -47,14 +43,6 @@ impl Task {
 
     pub fn put(&self, path: &str, body: Value) -> RequestBuilder {
         self.without_token(Method::PUT, path).header("X-Consul-Token", self.stand_in.expose()).json(&body)
-    }
-
-    /// A whole rotation, in which the old token goes at once.
-    pub async fn rotate(&mut self, rig: &Rig, service: &str) {
-        let old = std::mem::replace(&mut self.token, rig.token(service).await);
-        self.relay.switch(&self.token).unwrap();
-        self.registrations.move_to(&rig.calls(&self.token)).await.unwrap();
-        rig.delete(&old).await;
     }
 }
 
