@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use reqwest::Method;
 use serde::Deserialize;
-use serde_json::json;
 
 use super::{Calls, Error};
 use crate::model::{NodeName, ServiceName};
@@ -44,14 +43,5 @@ impl Calls<'_> {
             .filter(|(id, found)| !id.is_empty() && names.contains(&found.name))
             .map(|(id, _)| id)
             .collect())
-    }
-
-    /// `id` comes from [`Self::catalog_ids`].
-    pub async fn catalog_remove(&self, node: &NodeName, id: &str) -> Result<(), Error> {
-        let request = self.write(Method::PUT, "/v1/catalog/deregister", json!({"Node": node, "ServiceID": id}));
-        match self.send("catalog_deregister", request, None).await {
-            Err(Error::Unexpected(text)) if text.contains("Unknown service") => Ok(()),
-            outcome => outcome.map(drop),
-        }
     }
 }

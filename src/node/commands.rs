@@ -144,7 +144,14 @@ pub async fn release(instance: InstanceOptions, linger: Linger) -> Result<ExitCo
     } else {
         let departure =
             agent.as_ref().map(|agent| Departure { agent, disk: &disk, connection: &connection, token: None });
-        release_all(&client, &disk, departure, linger, Retries::new(timeout, Instant::now())).await
+        match &departure {
+            // Deleting the token now would leave its services in the catalog as they were last reported.
+            Some(departure) if departure.lacks_a_token().await => Err(Failure::Usage(anyhow::anyhow!(
+                "this instance has registered services, and its token's file is gone; nothing was released. \
+                 Set SIBROKER_TOKEN or SIBROKER_TOKEN_FILE to the node's token, which can remove them"
+            ))),
+            _ => release_all(&client, &disk, departure, linger, Retries::new(timeout, Instant::now())).await,
+        }
     };
     disk.close().await;
     outcome.map(|()| ExitCode::SUCCESS)

@@ -50,3 +50,16 @@ async fn a_delay_outlasts_a_restart_in_an_outage_and_a_broker_that_refuses_it_ge
     assert!(site.is_valid(&first.token).await);
     machine.assert_no_files();
 }
+
+#[tokio::test]
+async fn a_token_lingers_if_the_agent_is_away_when_the_command_stops() {
+    let site = Site::start().await;
+    let (mut machine, agent) = (site.machine("web-1"), ConsulProxy::start(site.agent.url()));
+    machine.set("CONSUL_HTTP_ADDR", agent.url());
+    let (mut run, start) = machine.start("").await;
+    site.self_register("web-1", &start.token).await;
+    let _away = agent.down();
+    run.terminate(0).await;
+    throughout(Duration::from_secs(1), "the token lingers", async || site.is_valid(&start.token).await).await;
+    site.reports("web-1", "critical").await;
+}

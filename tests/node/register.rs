@@ -157,3 +157,31 @@ async fn without_acls_services_are_registered_and_removed_all_the_same() {
     assert!(std::fs::read_to_string(machine.scratch.join("seen")).unwrap().contains("consul"));
     assert!(machine.list("state").is_empty());
 }
+
+#[tokio::test]
+async fn a_refused_definition_leaves_the_live_service_that_has_its_id() {
+    let site = Site::start().await;
+    let machine = site.machine("web-1");
+    site.agent.put("/v1/agent/service/register", json!({"Name": "db"})).await;
+    site.agent.put("/v1/agent/service/register", registration("web-1")).await;
+    site.catalog_shows(&["db", "web-1"]).await;
+    let bad_tag = r#"service { name = "web", id = "web-1", meta { "consul-is-reserved" = "x" } }"#;
+    for (text, code) in [(r#"service { name = "db" }"#, 77), (bad_tag, 2)] {
+        machine.scratch.write("bad.hcl", text).unwrap();
+        assert_names(&machine.run("--register bad.hcl", WORKLOAD).exits(code).await, "cannot register the service");
+        assert_eq!(site.catalog().await, ["db", "web-1"], "{text}");
+    }
+}
+
+#[tokio::test]
+async fn release_keeps_the_token_if_it_has_none_to_remove_the_services_with() {
+    let site = Site::start().await;
+    let (mut machine, node_token) = (site.machine("web-1"), &site.stack.node);
+    machine.expect(0, &format!("fetch {REGISTER}")).await;
+    std::fs::remove_dir_all(machine.scratch.join("run")).unwrap();
+    assert_names(&machine.unset("SIBROKER_TOKEN").expect(2, "release").await, "SIBROKER_TOKEN");
+    site.reports("web-1", "warning").await;
+    machine.set("SIBROKER_TOKEN", node_token).expect(0, "release").await;
+    assert_eq!(site.catalog().await, [""; 0]);
+    site.stack.consul.wait_until_clean().await;
+}

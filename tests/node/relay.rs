@@ -121,3 +121,26 @@ async fn a_container_gets_sockets_and_nothing_that_leads_past_them() {
     let too_long = format!("--relay --network bridge --task-secrets-dir /{}", "a".repeat(100));
     assert_names(&machine.run(&too_long, "true").exits(2).await, "too long for a unix socket");
 }
+
+#[tokio::test]
+async fn a_registration_that_consul_never_judged_gives_the_command_none_of_the_nodes_rights() {
+    let site = Site::start().await;
+    let (mut machine, agent) = (site.machine("web-1"), ConsulProxy::start(site.agent.url()));
+    machine.set("CONSUL_HTTP_ADDR", agent.url());
+    site.agent.put("/v1/agent/service/register", json!({"Name": "db"})).await;
+    site.agent.http().put("/v1/agent/maintenance?enable=true").token(&site.stack.node).await.expect(200);
+    site.catalog_shows(&["db"]).await;
+    let (mut run, variables) = relayed(&machine, "").await;
+    let (relay, stand_in) = (Http::new(format!("http://{}", variables["CONSUL_HTTP_ADDR"])), machine.token());
+
+    let failing = agent.on(When::any().path("/register"), Fault::answer(500, "try again"));
+    for (what, body) in
+        [("service", json!({"Name": "db"})), ("check", json!({"Name": "_node_maintenance", "TTL": "1h"}))]
+    {
+        relay.put(&format!("/v1/agent/{what}/register")).token(&stand_in).json(body).await.expect(500);
+    }
+    drop(failing);
+    run.terminate(0).await;
+    assert_eq!(site.catalog().await, ["db"]);
+    assert!(site.agent.get("/v1/agent/checks").await["_node_maintenance"].is_object());
+}

@@ -190,7 +190,12 @@ async fn both_leases_are_kept_for_as_long_as_the_services_cannot_move() {
     let both = site.allocations().await;
     join_all(both.iter().map(|id| site.stack.renewed_twice(&site.broker, id))).await;
     assert!(both.len() == 2 && site.is_valid(&first.token).await);
+    site.rotate(&machine.token()).await;
+    eventually("it can still rotate", async || site.allocations().await.len() == 3).await;
+    assert!(site.is_valid(&first.token).await);
     drop(refusal);
+    site.stack.consul.wait_until_gone(&first.token).await;
+    eventually("one token is left", async || site.stack.consul.issued_tokens().await.len() == 1).await;
     site.stack.holds_only(&machine.token()).await;
     site.reports("web-1", "warning").await;
 }

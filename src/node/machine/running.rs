@@ -21,7 +21,8 @@ use crate::{
     },
 };
 
-/// While the broker refuses to delay deletions, we keep retired tokens alive ourselves. With this many, rotation waits.
+/// We keep retired tokens alive while the broker refuses to delay deletions, or the registrations cannot move. With
+/// this many, rotation waits.
 const MAX_WAITING: usize = 8;
 
 pub struct Running {
@@ -39,8 +40,8 @@ pub struct Running {
     is_rotating: bool,
     /// When the token on its way will be due in its turn.
     next_due_at: Option<Instant>,
-    /// A new token is in use, and the registrations have yet to move to it. The old one is kept until they have.
-    must_switch: bool,
+    /// How many new tokens have been put in use since the registrations last moved. The old ones are kept until they do.
+    unswitched: usize,
     /// The agent says that the token in use is gone, and no broker has said so yet.
     is_doubted: bool,
     /// When each retired token that we keep alive ourselves may go.
@@ -58,7 +59,7 @@ impl Running {
             schedule: RotationSchedule::default(),
             is_rotating: false,
             next_due_at: None,
-            must_switch: false,
+            unswitched: 0,
             is_doubted: false,
             waiting: Vec::new(),
         }
@@ -93,8 +94,9 @@ impl Running {
                 // brings the same token again if that is there.
                 if !has_our_lease || self.is_doubted {
                     Requesting
-                } else if self.must_switch {
-                    Switching
+                } else if self.unswitched > 0 {
+                    // If the new token lacks the rights for the move, only a newer one can have them.
+                    self.rotate_if_due(now).unwrap_or(Switching)
                 } else {
                     ReleasingOld { is_first: false }
                 }
@@ -142,11 +144,11 @@ impl Running {
                     self.schedule.attempted(Duration::ZERO, now);
                 }
                 self.schedule.hear(self.next_due_at, now);
-                (self.is_doubted, self.must_switch) = (false, true);
+                (self.is_doubted, self.unswitched) = (false, self.unswitched + 1);
                 Switching
             }
             (Switching, Done) => {
-                self.must_switch = false;
+                self.unswitched = 0;
                 ReleasingOld { is_first: false }
             }
             (ReleasingOld { is_first }, Released { waiting }) => self.released(is_first, &waiting, now),
@@ -198,7 +200,7 @@ impl Running {
         }
         self.failures = self.failures.saturating_add(1);
         if self.failures.is_power_of_two() {
-            let (what, so) = match self.must_switch {
+            let (what, so) = match self.unswitched > 0 {
                 true => ("the move to the new token", "the old one is kept"),
                 false => ("renewal", "the command keeps running"),
             };
@@ -212,6 +214,6 @@ impl Running {
     }
 
     fn next_rotation(&self) -> Option<Instant> {
-        self.schedule.next_attempt().filter(|_| self.rotates && self.waiting.len() < MAX_WAITING)
+        self.schedule.next_attempt().filter(|_| self.rotates && self.waiting.len() + self.unswitched < MAX_WAITING)
     }
 }

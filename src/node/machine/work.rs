@@ -223,7 +223,8 @@ impl Worker {
         }
         let (client, token) = (self.agent.client().await, self.handover.current());
         let calls = token.as_ref().map_or_else(|| client.without_token(), |token| client.with_token(token));
-        self.registrations.register(&self.definitions, &calls).await.map_err(|error| match &error {
+        let earlier = self.disk.state().await.registered_ids();
+        self.registrations.register(&self.definitions, &earlier, &calls).await.map_err(|error| match &error {
             _ if error.is_transient() => AttemptError::transient(error.into()),
             registration::Error::Consul { cause: consul::Error::Denied(_), .. } => {
                 Failure::Refused(error.into()).into()

@@ -33,6 +33,14 @@ impl Ids {
         rest
     }
 
+    /// The entries of this service and of its sidecar, with their checks.
+    pub fn of_service(&self, service: &str) -> Self {
+        let mut own = self.clone();
+        own.services.retain(|_, name| name == service || name.strip_suffix("-sidecar-proxy") == Some(service));
+        own.checks.retain(|_, service_id| own.services.contains_key(service_id));
+        own
+    }
+
     pub(super) fn with(mut self, other: Self) -> Self {
         self.services.extend(other.services);
         self.checks.extend(other.checks);

@@ -8,6 +8,7 @@ use super::{
     body::Body,
     definitions::{Definitions, Form, Service, put_sidecar, sidecar_id},
     error::Error,
+    ids::Ids,
 };
 use crate::consul::{
     Calls,
@@ -49,6 +50,14 @@ impl AtAgent {
         definitions.checks.retain(|id, ours| self.checks.get(id).is_some_and(|it| it.service_id == ours.service_id));
     }
 
+    /// Drops the definitions of those of `entries` that the agent had already.
+    pub fn drop_present(&self, entries: &Ids, definitions: &mut Definitions) {
+        for id in entries.services.keys().filter(|id| self.services.contains_key(*id)) {
+            definitions.forget_service(id);
+        }
+        definitions.checks.retain(|id, _| !(entries.checks.contains_key(id) && self.checks.contains_key(id)));
+    }
+
     /// The agent restores the status of a check that it replaces, but may sync to the catalog just before.
     fn with_status(&self, id: &str, mut check: Body) -> Body {
         if let Some(current) = self.checks.get(id) {
@@ -58,27 +67,43 @@ impl AtAgent {
     }
 }
 
-/// Registers every entry with the token of `calls`. An entry that Consul refuses does not hold back the others.
-pub async fn register(definitions: &Definitions, at_agent: &AtAgent, calls: &Calls<'_>) -> Result<(), Error> {
+/// Registers every entry with the token of `calls`. An entry that Consul refuses is added to `refused`, and holds back
+/// only its own checks.
+pub async fn register(
+    definitions: &Definitions,
+    at_agent: &AtAgent,
+    calls: &Calls<'_>,
+    refused: &mut Ids,
+) -> Result<(), Error> {
     let mut first_refusal = None;
-    let mut carry_on = |outcome: Result<(), Error>| match outcome {
+    let mut is_accepted = |outcome: Result<(), Error>| match outcome {
         Err(error) if !error.is_transient() => {
             first_refusal.get_or_insert(error);
-            Ok(())
+            Ok(false)
         }
-        outcome => outcome,
+        outcome => outcome.map(|()| true),
     };
     for (id, service) in definitions.services.iter().filter(|(_, service)| !service.is_sidecar) {
         let outcome = register_service(id, service, definitions, at_agent, calls).await;
-        carry_on(outcome.map_err(Error::of("register the service", id, service.file.as_deref())))?;
+        if !is_accepted(outcome.map_err(Error::of("register the service", id, service.file.as_deref())))? {
+            refused.services.insert(id.clone(), service.name.clone());
+            refused.services.extend(definitions.sidecar_of(id).map(|sidecar| (sidecar_id(id), sidecar.name.clone())));
+        }
     }
-    for (id, check) in &definitions.checks {
+    for (id, check) in definitions.checks.iter().filter(|(_, check)| !refused.services.contains_key(&check.service_id))
+    {
         let Form::Separate(body) = &check.form else { continue };
         let outcome = calls.register_check(&at_agent.with_status(id, Body::clone(body))).await;
-        carry_on(outcome.map_err(Error::of("register the check", id, check.file.as_deref())))?;
+        if !is_accepted(outcome.map_err(Error::of("register the check", id, check.file.as_deref())))? {
+            refused.checks.insert(id.clone(), check.service_id.clone());
+        }
     }
-    for id in definitions.services.keys() {
-        carry_on(take_over_maintenance(id, calls).await.map_err(Error::of("keep the maintenance mode of", id, None)))?;
+    for id in definitions.services.keys().filter(|id| !refused.services.contains_key(*id)) {
+        is_accepted(take_over_maintenance(id, calls).await.map_err(Error::of(
+            "keep the maintenance mode of",
+            id,
+            None,
+        )))?;
     }
     first_refusal.map_or(Ok(()), Err)
 }

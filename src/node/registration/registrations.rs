@@ -40,12 +40,17 @@ impl Registrations {
     }
 
     /// Registers these with the token of `calls`. It is safe to repeat. After an error some of them may be registered,
-    /// so their IDs stay recorded.
-    pub async fn register(&self, definitions: &Definitions, calls: &Calls<'_>) -> Result<(), Error> {
+    /// so their IDs stay recorded. `earlier` has what this instance registered before this process began.
+    pub async fn register(&self, definitions: &Definitions, earlier: &Ids, calls: &Calls<'_>) -> Result<(), Error> {
         let mut change = self.change().await;
+        let (at_agent, mut refused) = (AtAgent::read(definitions, calls).await?, Ids::default());
         change.propose(definitions).await?;
         change.0.definitions = change.0.definitions.clone().with(definitions.clone());
-        register(definitions, &AtAgent::read(definitions, calls).await?, calls).await
+        let outcome = register(definitions, &at_agent, calls, &mut refused).await;
+        // What was there before, and was not replaced, is someone else's and may be live. It must not be removed.
+        at_agent.drop_present(&refused.without(earlier), &mut change.0.definitions);
+        change.record_fewer().await;
+        outcome
     }
 
     /// Registers again, with the token of `calls`, all that the agent still has. It is safe to repeat. The old token
@@ -55,7 +60,7 @@ impl Registrations {
         let at_agent = AtAgent::read(&change.0.definitions, calls).await?;
         at_agent.keep_only_present(&mut change.0.definitions);
         change.record_fewer().await;
-        register(&change.0.definitions, &at_agent, calls).await
+        register(&change.0.definitions, &at_agent, calls, &mut Ids::default()).await
     }
 
     /// The IDs that were last recorded, once no change is under way.

@@ -1,6 +1,7 @@
 //! Where the relay listens, and the bounds on who stays connected.
 
 use std::{
+    collections::VecDeque,
     io,
     net::Ipv4Addr,
     path::Path,
@@ -15,8 +16,8 @@ use anyhow::{Context, Result};
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt},
     net::{TcpListener, UnixListener},
-    task::JoinSet,
-    time::{sleep, timeout},
+    task::{AbortHandle, JoinSet},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 
 /// Any user of the machine can connect. A connection that has not shown the stand-in by then is closed.
@@ -46,11 +47,38 @@ impl Admission {
         self.0.store(true, Ordering::Relaxed);
     }
 
+    fn is_granted(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+
     async fn missed(&self) {
         sleep(ADMISSION_TIMEOUT).await;
-        if self.0.load(Ordering::Relaxed) {
+        if self.is_granted() {
             std::future::pending().await
         }
+    }
+}
+
+/// The connections that have yet to show the stand-in, oldest first, each with the time when it was accepted.
+#[derive(Default)]
+struct Strangers(VecDeque<(Instant, Admission, AbortHandle)>);
+
+impl Strangers {
+    fn add(&mut self, admission: Admission, task: AbortHandle) {
+        self.0.retain(|(_, admission, task)| !admission.is_granted() && !task.is_finished());
+        self.0.push_back((Instant::now(), admission, task));
+    }
+
+    /// Closes the oldest, once it has had a moment to speak. Returns whether that made room.
+    async fn close_oldest(&mut self) -> bool {
+        while let Some((accepted, admission, task)) = self.0.pop_front() {
+            sleep_until(accepted + PAUSE).await;
+            if !admission.is_granted() && !task.is_finished() {
+                task.abort();
+                return true;
+            }
+        }
+        false
     }
 }
 
@@ -73,15 +101,15 @@ impl Listener {
         &self.address
     }
 
-    /// Runs `converse` on each connection. One that would be more than `limit` is sent `refusal` and closed. Dropping
-    /// this future closes them all.
+    /// Runs `converse` on each connection. One that would be more than `limit` takes the place of a stranger, so that
+    /// no other user can shut the command out. Failing that, it is sent `refusal`. Dropping this future closes them all.
     pub(super) async fn serve<F: Future<Output = ()> + Send + 'static>(
         self,
         limit: usize,
         refusal: &[u8],
         converse: impl Fn(Box<dyn Stream>, Admission) -> F,
     ) {
-        let mut connections = JoinSet::new();
+        let (mut connections, mut strangers) = (JoinSet::new(), Strangers::default());
         loop {
             let accepted = tokio::select! {
                 biased;
@@ -91,16 +119,25 @@ impl Listener {
             match accepted {
                 // Such as for want of file descriptors, which passes.
                 Err(_) => sleep(PAUSE).await,
-                Ok(mut stream) if connections.len() >= limit => drop(timeout(PAUSE, stream.write_all(refusal)).await),
-                Ok(stream) => {
+                Ok(mut stream) => {
+                    if connections.len() >= limit && strangers.close_oldest().await {
+                        connections.join_next().await;
+                    }
+                    while connections.try_join_next().is_some() {}
+                    if connections.len() >= limit {
+                        timeout(PAUSE, stream.write_all(refusal)).await.ok();
+                        continue;
+                    }
                     let admission = Admission::default();
                     let conversation = converse(stream, admission.clone());
-                    connections.spawn(async move {
+                    let watched = admission.clone();
+                    let task = connections.spawn(async move {
                         tokio::select! {
                             () = conversation => {}
-                            () = admission.missed() => {}
+                            () = watched.missed() => {}
                         }
                     });
+                    strangers.add(admission, task);
                 }
             }
         }

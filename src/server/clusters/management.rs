@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use uuid::Uuid;
 
 use crate::{
-    consul::{self, Calls, Error, NewToken, Right},
+    consul::{self, Calls, Error, NewToken, Right, agent::Entry},
     model::{AuthMethodName, Mark, Scope, Secret, Site, TokenAddress},
     server::timing::DELETION_CALL_TIMEOUT,
 };
@@ -173,7 +173,7 @@ impl ManagementClient {
     pub async fn remove_from_catalog(&self, site: &Site, ids: &[String]) -> Result<()> {
         let calls = self.calls(&site.scope).within(DELETION_CALL_TIMEOUT);
         for id in ids {
-            calls.catalog_remove(&site.node, id).await?;
+            calls.deregister_from_catalog(site.node.as_str(), Entry::Service(id)).await?;
         }
         Ok(())
     }

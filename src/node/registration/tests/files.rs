@@ -53,7 +53,7 @@ async fn a_file_means_what_it_means_in_the_agents_configuration_folder() {
 
     let (definitions, token) = (Definitions::read(&files).unwrap(), Secret::new(&rig.agent.management_token));
     let (registrations, _) = recorded();
-    registrations.register(&definitions, &rig.calls(&token)).await.unwrap();
+    registrations.register(&definitions, &Default::default(), &rig.calls(&token)).await.unwrap();
     let expected = contents(&oracle).await;
     let found = contents(&rig.agent).await;
     for kind in ["services", "checks"] {
@@ -164,7 +164,11 @@ async fn what_the_agent_refuses_names_the_file_and_the_remedy() {
         (r#"service { name = "web" check { args = ["true"] interval = "1s" } }"#, "enable_script_checks = true"),
         (r#"service { name = "web" check { tcp = "127.0.0.1:1" } }"#, "Interval must be"),
     ] {
-        let error = recorded().0.register(&definitions(text).unwrap(), &rig.calls(&token)).await.unwrap_err();
+        let error = recorded()
+            .0
+            .register(&definitions(text).unwrap(), &Default::default(), &rig.calls(&token))
+            .await
+            .unwrap_err();
         let message = error.to_string();
         assert!(message.contains(cause) && message.contains("-web.hcl") && !error.is_transient(), "{message}");
     }

@@ -162,7 +162,9 @@ async fn headers_and_connections_are_bounded_and_strangers_are_shown_out() {
     for _ in 0..MAX_CONNECTIONS {
         strangers.push(TcpStream::connect(&task.address).await.unwrap());
     }
-    assert!(head(&mut strangers.pop().unwrap()).await.starts_with("HTTP/1.1 429"));
+    let served = tokio::spawn(reply(task.get("/v1/kv/b")));
+    answer(&mut agent.next_request().await.0, 200).await;
+    assert_eq!(served.await.unwrap().0, 200, "strangers cannot shut the command out");
     for mut stranger in strangers {
         assert_eq!(timeout(Duration::from_secs(30), stranger.read(&mut [0])).await.unwrap().unwrap(), 0);
     }
