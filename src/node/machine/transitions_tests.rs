@@ -192,8 +192,12 @@ fn the_old_token_is_released_only_after_everything_has_moved_to_the_new_one() {
         "Verifying Installing Switching ReleasingOld Holding"
     );
     assert_eq!(
-        rotation(vec![issued(), Done, Done, outage(), Done, due_in(Duration::ZERO), Done]),
+        rotation(vec![issued(), Done, Done, outage(), Done, valid("8s"), Done]),
         "Verifying Installing Switching Holding Renewing Switching ReleasingOld"
+    );
+    assert_eq!(
+        rotation(vec![issued(), Done, Done, outage(), Done, due_in(Duration::ZERO), issued(), Done, Done]),
+        "Verifying Installing Switching Holding Renewing Rotating Verifying Installing Switching"
     );
     assert_eq!(rotation(vec![ended("expired", false), Done]), "Forgetting Rotating");
 }
