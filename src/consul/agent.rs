@@ -46,6 +46,12 @@ pub struct Check {
     pub service_id: String,
 }
 
+impl Check {
+    pub fn is_critical(&self) -> bool {
+        self.status == "critical"
+    }
+}
+
 /// A service or a check, by its ID.
 #[derive(Debug, Clone, Copy, Serialize)]
 pub enum Entry<'a> {
@@ -113,10 +119,14 @@ impl Calls<'_> {
     /// Whether the agent has a check that is not critical on any instance of this service, or on its sidecar. While it
     /// has, the catalog may show a stopped instance as healthy, and the agent needs the token to correct that.
     pub async fn has_check_not_critical(&self, service: &str) -> Result<bool> {
+        Ok(self.agent_checks_by_name(service).await?.values().any(|check| !check.is_critical()))
+    }
+
+    /// The agent's checks of every instance of this service and of its sidecar, by ID.
+    pub async fn agent_checks_by_name(&self, service: &str) -> Result<BTreeMap<String, Check>> {
         let names = [service, &format!("{service}-sidecar-proxy")].map(|name| equals("ServiceName", name));
         let request = self.filtered("/v1/agent/checks", &names.join(" or "));
-        let checks: BTreeMap<String, Check> = self.json("agent_checks", request).await?;
-        Ok(checks.values().any(|check| check.status != "critical"))
+        self.json("agent_checks", request).await
     }
 
     /// The name of the service that the catalog shows under this ID on this node.

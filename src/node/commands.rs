@@ -66,11 +66,19 @@ pub async fn run(
         if has_token { manager.keep_alive(lease, rotates, watches).await } else { std::future::pending().await }
     };
     let outcome = supervisor.supervise(&mut signals, keep_alive).await;
-    match (manager.release(outcome.as_ref().err()).await, outcome) {
+    let leftovers = manager.leftovers().filter(|_| !has_relay);
+    let outcome = match (manager.release(outcome.as_ref().err()).await, outcome) {
         // The command probably failed because its token was deleted. Its own exit code would have it restarted.
         (Some(revoked), Ok(code)) if code != ExitCode::SUCCESS => Err(Failure::Revoked(revoked)),
         (_, outcome) => outcome,
+    };
+    if let (Some(leftovers), Err(Failure::Revoked(_))) = (leftovers, &outcome) {
+        tokio::select! {
+            () = leftovers.remove() => {}
+            _ = signals.next_fatal() => {}
+        }
     }
+    outcome
 }
 
 /// Gets a token, writes the files, and registers the services.

@@ -24,9 +24,10 @@ const WATCH_WAIT: Duration = Duration::from_secs(60);
 const FIRST_WATCH_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_WATCH_PAUSE: Duration = Duration::from_secs(2);
 
+#[derive(Clone)]
 pub struct LocalAgent {
     client: Arc<consul::Client>,
-    tls: TlsRefresher,
+    tls: Arc<TlsRefresher>,
     address: String,
 }
 
@@ -36,7 +37,7 @@ impl LocalAgent {
         let client = consul::Client::new(endpoint, None)?;
         let refreshed = client.clone();
         let tls = TlsRefresher::new(!endpoint.tls.paths().is_empty(), move || refreshed.refresh());
-        Ok(Self { client, tls, address: endpoint.address().to_owned() })
+        Ok(Self { client, tls: Arc::new(tls), address: endpoint.address().to_owned() })
     }
 
     /// For other calls than those here.

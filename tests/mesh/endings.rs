@@ -160,13 +160,7 @@ async fn beside_neighbours(node: &Node, way: Way, ending: Ending) {
     let mut case = Case::start(node, &service, way, ending).await;
     case.end(ending).await;
 
-    let is_revoked = matches!(ending, Ending::Revocation | Ending::FrozenRevocation);
-    // Consul does not say which token registered an entry. So while the service has another live token on the node,
-    // only `run` can remove a revoked instance, and it does not know what a program has registered directly.
-    let is_left = way == Way::Itself && is_revoked;
-    if !is_left {
-        case.stops_passing().await;
-    }
+    case.stops_passing().await;
     if way != Way::Itself && ending != Ending::Kill {
         let left: Vec<_> = node.catalog().await.into_iter().filter(|id| id.starts_with(&service)).collect();
         assert_eq!(left, ["second", "static"].map(|which| format!("{service}-{which}")));
@@ -175,12 +169,7 @@ async fn beside_neighbours(node: &Node, way: Way, ending: Ending) {
     eventually("the broker has done with the catalog", is_idle).await;
     neighbours.assert_undisturbed(node).await;
 
-    if is_left {
-        node.order("/v1/revocations", &neighbours.second.real_token()).await;
-        case.stops_passing().await;
-    } else {
-        neighbours.second.execute("release --linger 0s").await;
-    }
+    neighbours.second.execute("release --linger 0s").await;
     throughout(Duration::from_secs(1), "it stays so", async || case.passing_entries().await == 0).await;
 }
 

@@ -10,6 +10,7 @@ use tokio::time::{Instant, timeout};
 use super::{
     brokers::{self, Released, TokenRequest},
     credentials::CredentialSource,
+    leftovers::Leftovers,
     running::Running,
     starting::Starting,
     states::{Event, State},
@@ -199,6 +200,18 @@ impl TokenManager {
     /// Ends a `run` whose command has exited. Returns the allocation, if it turns out only now to have been revoked.
     pub async fn release(self, failure: Option<&Failure>) -> Option<AllocationId> {
         self.wind_down(async |manager| manager.release_everything(failure, true).await).await
+    }
+
+    /// What to look for after a revocation. A command with `--register` files has no need to register itself.
+    pub fn leftovers(&self) -> Option<Leftovers> {
+        let Worker { agent, request, definitions, linger, .. } = &self.worker;
+        Some(Leftovers {
+            service: request.spec.service().filter(|_| definitions.ids().is_empty())?.clone(),
+            scope: request.spec.scope(),
+            agent: agent.clone(),
+            connection: request.credentials.connection.clone(),
+            limit: linger.duration(),
+        })
     }
 
     /// Does the last work and unlocks the instance. What the time limit cuts off is done by the next start.

@@ -16,6 +16,7 @@ mod answers;
 pub mod brokers;
 mod credentials;
 mod departure;
+mod leftovers;
 mod manager;
 mod running;
 mod schedule;
