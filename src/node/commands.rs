@@ -67,12 +67,14 @@ pub async fn run(
     };
     let outcome = supervisor.supervise(&mut signals, keep_alive).await;
     let leftovers = manager.leftovers().filter(|_| !has_relay);
-    let outcome = match (manager.release(outcome.as_ref().err()).await, outcome) {
+    let revoked = manager.release(outcome.as_ref().err()).await;
+    let is_revoked = revoked.is_some() || matches!(outcome, Err(Failure::Revoked(_)));
+    let outcome = match (revoked, outcome) {
         // The command probably failed because its token was deleted. Its own exit code would have it restarted.
         (Some(revoked), Ok(code)) if code != ExitCode::SUCCESS => Err(Failure::Revoked(revoked)),
         (_, outcome) => outcome,
     };
-    if let (Some(leftovers), Err(Failure::Revoked(_))) = (leftovers, &outcome) {
+    if let Some(leftovers) = leftovers.filter(|_| is_revoked) {
         tokio::select! {
             () = leftovers.remove() => {}
             _ = signals.next_fatal() => {}

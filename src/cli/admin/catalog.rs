@@ -29,7 +29,7 @@ pub fn describe_in_use(catalog: &CatalogPreview) -> String {
         line(format!(
             "{service} on {node} has another live token, so its entries stay in the catalog. A revoked instance there \
              stays passing, unless `sibroker run` removes it; `sibroker revoke --node {node} --service {service}` \
-             removes them all."
+             removes them all, and revokes the live ones too."
         ))
     };
     catalog.in_use.iter().map(describe).collect()

@@ -35,39 +35,70 @@ pub struct Leftovers {
 }
 
 impl Leftovers {
+    /// Returns once the catalog shows no healthy instance of the service on this node, or at the limit. Nothing says how
+    /// many entries the command had, so a live neighbour makes it wait to the end.
     pub async fn remove(self) {
         let Self { service, scope, agent, connection, limit } = self;
+        let mut obstacle = None;
         let removal = async {
-            let Ok(Ok(token)) = blocking::run(move || connection.token()).await else { return Ok(()) };
-            remove_as_they_turn_up(&agent.client().await.with_token(&token).in_scope(scope), service.as_str()).await
+            let Ok(Ok(token)) = blocking::run(move || connection.token()).await else {
+                obstacle = Some("there is no node token".to_owned());
+                return;
+            };
+            let mut search = Search { service: service.as_str(), unreported_since: BTreeMap::new() };
+            for round in 0.. {
+                match search.round(&agent.client().await.with_token(&token).in_scope(scope.clone())).await {
+                    Ok(any_healthy) => {
+                        obstacle = None;
+                        if !any_healthy {
+                            return;
+                        }
+                    }
+                    Err(error) => {
+                        obstacle = Some(error.to_string());
+                        if error.is_refusal() {
+                            return;
+                        }
+                    }
+                }
+                if round == 0 {
+                    note(
+                        "waiting up to --linger for the stopped command's checks to fail, to take it out of the catalog",
+                    );
+                }
+                sleep(POLL_INTERVAL).await;
+            }
         };
-        if let Ok(Err(error)) = timeout(limit, removal).await {
-            note(format_args!("cannot see whether the catalog still shows the stopped command: {error}"));
+        timeout(limit, removal).await.ok();
+        if let Some(obstacle) = obstacle {
+            note(format_args!("cannot see whether the catalog still shows the stopped command: {obstacle}"));
         }
     }
 }
 
-/// Returns once it has removed some, or none can turn up any more.
-async fn remove_as_they_turn_up(calls: &Calls<'_>, service: &str) -> Result<(), consul::Error> {
-    let (mut unreported_since, mut has_removed) = (BTreeMap::new(), false);
-    let mut is_first = true;
-    loop {
-        let healthy = healthy_in_the_catalog(calls, service).await?;
-        unreported_since.retain(|id, _| healthy.get(id).is_some_and(Check::is_critical));
-        if healthy.is_empty() || (has_removed && !healthy.values().any(Check::is_critical)) {
-            return Ok(());
-        }
-        if std::mem::take(&mut is_first) {
-            note("waiting up to --linger for the stopped command's checks to fail, to take it out of the catalog");
-        }
-        for (id, check) in healthy.into_iter().filter(|(_, check)| check.is_critical()) {
-            if unreported_since.entry(id).or_insert_with(Instant::now).elapsed() >= UNREPORTED_FOR {
-                calls.deregister_from_catalog(&check.node, Entry::Service(&check.service_id)).await?;
-                note(format_args!("removed `{}` from the catalog", printable(&check.service_id, 200)));
-                has_removed = true;
+struct Search<'a> {
+    service: &'a str,
+    /// By the check's ID.
+    unreported_since: BTreeMap<String, Instant>,
+}
+
+impl Search<'_> {
+    /// Removes the leftovers that have shown themselves. Returns whether the catalog had any healthy instance.
+    async fn round(&mut self, calls: &Calls<'_>) -> Result<bool, consul::Error> {
+        let healthy = healthy_in_the_catalog(calls, self.service).await?;
+        self.unreported_since.retain(|id, _| healthy.get(id).is_some_and(Check::is_critical));
+        for (id, Check { node, service_id, .. }) in healthy.iter().filter(|(_, check)| check.is_critical()) {
+            if self.unreported_since.entry(id.clone()).or_insert_with(Instant::now).elapsed() < UNREPORTED_FOR {
+                continue;
+            }
+            // The command chose the IDs, and the catalog may have another service under one of them.
+            let name = calls.catalog_service_name(node, service_id).await?.unwrap_or_default();
+            if name == self.service || name.strip_suffix("-sidecar-proxy") == Some(self.service) {
+                calls.deregister_from_catalog(node, Entry::Service(service_id)).await?;
+                note(format_args!("removed `{}` from the catalog", printable(service_id, 200)));
             }
         }
-        sleep(POLL_INTERVAL).await;
+        Ok(!healthy.is_empty())
     }
 }
 
@@ -75,7 +106,11 @@ async fn remove_as_they_turn_up(calls: &Calls<'_>, service: &str) -> Result<(), 
 async fn healthy_in_the_catalog(calls: &Calls<'_>, service: &str) -> Result<BTreeMap<String, Check>, consul::Error> {
     let mut healthy = BTreeMap::new();
     for (id, check) in calls.agent_checks_by_name(service).await? {
-        if calls.catalog_check(&check.node, &id).await?.is_some_and(|shown| !shown.is_critical()) {
+        if calls
+            .catalog_check(&check.node, &id)
+            .await?
+            .is_some_and(|shown| !shown.is_critical() && shown.service_id == check.service_id)
+        {
             healthy.insert(id, check);
         }
     }

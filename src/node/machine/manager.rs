@@ -73,6 +73,7 @@ impl TokenManager {
             environment: Arc::new(environment),
             handover: Arc::default(),
             definitions,
+            registered_earlier: inherited.registered_ids(),
             linger: life.linger,
             vanished: Default::default(),
         };

@@ -30,7 +30,7 @@ use crate::{
         local_agent::LocalAgent,
         log::note,
         options::Linger,
-        registration::{self, Definitions, Registrations},
+        registration::{self, Definitions, Ids, Registrations},
         retry::{self, AttemptError},
     },
 };
@@ -47,6 +47,8 @@ pub struct Worker {
     pub handover: Arc<Handover>,
     /// What the `--register` files define.
     pub definitions: Definitions,
+    /// What this instance had registered before this process began.
+    pub registered_earlier: Ids,
     pub registrations: Registrations,
     pub linger: Linger,
     /// Told by the watch that the current token is gone.
@@ -223,13 +225,14 @@ impl Worker {
         }
         let (client, token) = (self.agent.client().await, self.handover.current());
         let calls = token.as_ref().map_or_else(|| client.without_token(), |token| client.with_token(token));
-        let earlier = self.disk.state().await.registered_ids();
-        self.registrations.register(&self.definitions, &earlier, &calls).await.map_err(|error| match &error {
-            _ if error.is_transient() => AttemptError::transient(error.into()),
-            registration::Error::Consul { cause: consul::Error::Denied(_), .. } => {
-                Failure::Refused(error.into()).into()
+        self.registrations.register(&self.definitions, &self.registered_earlier, &calls).await.map_err(|error| {
+            match &error {
+                _ if error.is_transient() => AttemptError::transient(error.into()),
+                registration::Error::Consul { cause: consul::Error::Denied(_), .. } => {
+                    Failure::Refused(error.into()).into()
+                }
+                _ => Failure::Usage(error.into()).into(),
             }
-            _ => Failure::Usage(error.into()).into(),
         })
     }
 
