@@ -17,7 +17,7 @@ use crate::{
         agent::{Check, Entry},
     },
     model::{Scope, ServiceName, printable},
-    node::{local_agent::LocalAgent, log::note},
+    node::{local_agent::LocalAgent, log::note, registration::is_service_or_sidecar},
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -93,7 +93,7 @@ impl Search<'_> {
             }
             // The command chose the IDs, and the catalog may have another service under one of them.
             let name = calls.catalog_service_name(node, service_id).await?.unwrap_or_default();
-            if name == self.service || name.strip_suffix("-sidecar-proxy") == Some(self.service) {
+            if is_service_or_sidecar(&name, self.service) {
                 calls.deregister_from_catalog(node, Entry::Service(service_id)).await?;
                 note(format_args!("removed `{}` from the catalog", printable(service_id, 200)));
             }

@@ -36,7 +36,7 @@ impl Ids {
     /// The entries of this service and of its sidecar, with their checks.
     pub fn of_service(&self, service: &str) -> Self {
         let mut own = self.clone();
-        own.services.retain(|_, name| name == service || name.strip_suffix("-sidecar-proxy") == Some(service));
+        own.services.retain(|_, name| is_service_or_sidecar(name, service));
         own.checks.retain(|_, service_id| own.services.contains_key(service_id));
         own
     }
@@ -46,4 +46,9 @@ impl Ids {
         self.checks.extend(other.checks);
         self
     }
+}
+
+/// Whether `name` is one of the two that a Service Identity for `service` can write.
+pub fn is_service_or_sidecar(name: &str, service: &str) -> bool {
+    name == service || name.strip_suffix("-sidecar-proxy") == Some(service)
 }

@@ -26,5 +26,5 @@ pub(super) mod tests;
 pub use body::BadBody;
 pub use definitions::Definitions;
 pub use error::Error;
-pub use ids::Ids;
+pub use ids::{Ids, is_service_or_sidecar};
 pub use registrations::{Change, Outcome, Registrations};
