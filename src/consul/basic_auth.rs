@@ -2,21 +2,23 @@
 
 use std::collections::HashSet;
 
-use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::RequestBuilder;
+use reqwest::header::{HeaderValue, InvalidHeaderValue};
 
 use crate::model::Secret;
 
 /// A quotation may be cut short, or escaped in a way that we do not know. So any piece this long is hidden too.
 const PIECE: usize = 8;
 
-pub(super) struct BasicAuth(pub Secret);
+pub struct BasicAuth(pub Secret);
 
 impl BasicAuth {
-    pub fn add_to(&self, request: RequestBuilder) -> RequestBuilder {
-        let (user, password) = self.user_and_password();
-        request.basic_auth(user, Some(password))
+    /// The value of `Authorization`.
+    pub fn header(&self) -> Result<HeaderValue, InvalidHeaderValue> {
+        let mut header = HeaderValue::try_from(format!("Basic {}", self.encoded()))?;
+        header.set_sensitive(true);
+        Ok(header)
     }
 
     /// `text` with `***` wherever it had the password, in the clear or as the header has it.
@@ -44,7 +46,7 @@ impl BasicAuth {
         let (user, password) = self.user_and_password();
         // With no password, the user's name is all the proof there is.
         let clear = if password.is_empty() { user } else { password };
-        let header = BASE64_STANDARD_NO_PAD.encode(format!("{user}:{password}"));
+        let header = self.encoded().trim_end_matches('=').to_owned();
         let escaped = |text: String| {
             let in_url = utf8_percent_encode(&text, NON_ALPHANUMERIC).to_string();
             let in_json = text.replace('\\', "\\\\").replace('"', "\\\"");
@@ -52,6 +54,11 @@ impl BasicAuth {
             [text, in_url, in_json, in_html]
         };
         [clear.to_owned(), header].into_iter().flat_map(escaped).collect()
+    }
+
+    fn encoded(&self) -> String {
+        let (user, password) = self.user_and_password();
+        BASE64_STANDARD.encode(format!("{user}:{password}"))
     }
 
     fn user_and_password(&self) -> (&str, &str) {

@@ -1,10 +1,9 @@
-//! The client, how it sends a call, and the basic ACL calls. Other files add their own calls to [`Calls`].
+//! The client, and how it sends a call. Other files add their calls to [`Calls`].
 //!
-//! Only reads and deletions are repeated, at the next address. Any other call
-//! reaches Consul at most once: whether a repeat is safe is for the caller to know.
+//! Only reads and deletions are repeated, at the next address. Any other call reaches Consul at most once:
+//! whether a repeat is safe is for the caller to know.
 
 use std::{
-    collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -13,27 +12,26 @@ use anyhow::Result as SetupResult;
 use bytes::Bytes;
 use futures::TryFutureExt;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use reqwest::{Method, Request, RequestBuilder, Response, header::HeaderValue};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use time::{OffsetDateTime, format_description::well_known::Rfc2822};
+use reqwest::{
+    Method, Request, RequestBuilder, Response,
+    header::{AUTHORIZATION, HeaderValue},
+};
+use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::{Semaphore, SemaphorePermit};
-use uuid::Uuid;
 
 use super::{
-    Endpoint, Error, ListOf, NewToken, Right, Token,
+    Endpoint, Error,
     addresses::{Addresses, Failure},
     basic_auth::BasicAuth,
     list,
-    rights::Answer,
-    token::{LoginBody, Scoped},
+    token::Scoped,
 };
-use crate::model::{AuthMethodName, Scope, Secret};
+use crate::model::{Scope, Secret};
 
 /// Consul resets connections past 200 from one address, idle ones included.
 const MAX_CONNECTIONS: usize = 160;
 const MAX_ANSWER_BYTES: usize = 1 << 20;
-pub(super) const MAX_QUESTIONS: usize = 64;
-const AUTHORIZE_PATH: &str = "/v1/internal/acl/authorize";
+pub(super) const AUTHORIZE_PATH: &str = "/v1/internal/acl/authorize";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const LIST_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -44,7 +42,7 @@ pub type Observer = Box<dyn Fn(&'static str, &'static str, Duration) + Send + Sy
 
 pub struct Client {
     addresses: Addresses,
-    http_auth: Option<BasicAuth>,
+    http_auth: Option<(BasicAuth, HeaderValue)>,
     connections: Semaphore,
     observer: Option<Observer>,
 }
@@ -60,9 +58,10 @@ impl Client {
         fallbacks: &[Endpoint],
         observer: Option<Observer>,
     ) -> SetupResult<Arc<Self>> {
+        let http_auth = endpoint.http_auth.clone().map(BasicAuth);
         Ok(Arc::new(Self {
             addresses: Addresses::new(endpoint, fallbacks, MAX_CONNECTIONS / 2)?,
-            http_auth: endpoint.http_auth.clone().map(BasicAuth),
+            http_auth: http_auth.map(|auth| auth.header().map(|header| (auth, header))).transpose()?,
             connections: Semaphore::new(MAX_CONNECTIONS),
             observer,
         }))
@@ -84,13 +83,6 @@ impl Client {
         self.addresses.in_turn(true, |position| reads(position).map_err(Failure::Sent)).await
     }
 
-    /// Whether a token with no rules, the anonymous one, can write a service that no rule can have named.
-    pub async fn allows_by_default(&self) -> Result<bool> {
-        let verdicts =
-            self.with_token(&Secret::new("anonymous")).authorize(&[Right::AnyServiceWrite], &Scope::default()).await?;
-        Ok(verdicts == [true])
-    }
-
     /// Calls made with `token`.
     pub fn with_token<'a>(&'a self, token: &'a Secret) -> Calls<'a> {
         Calls { token: Some(token), ..self.without_token() }
@@ -110,7 +102,7 @@ pub struct Calls<'a> {
     token: Option<&'a Secret>,
     scope: Scope,
     datacenter: Option<&'a str>,
-    timeout: Duration,
+    pub(super) timeout: Duration,
     /// The position of the one address to call. `None` tries each in turn.
     address: Option<usize>,
     is_probe: bool,
@@ -140,121 +132,14 @@ impl<'a> Calls<'a> {
         Self { is_probe: true, ..self.at(position) }
     }
 
-    /// The calling token, from the leader. Unlike `authorize`, this sees a deletion at once.
-    pub async fn token_self(&self) -> Result<Token> {
-        self.json("token_self", self.request(Method::GET, "/v1/acl/token/self?consistent")).await
-    }
-
-    /// The calling token, as any server knows it. Unlike `authorize`, a miss here is not cached.
-    pub async fn token_self_stale(&self) -> Result<Token> {
-        self.json("token_self", self.request(Method::GET, "/v1/acl/token/self?stale")).await
-    }
-
-    /// The agent's verdict on each right, in order. `token_home` is the calling token's [`Token::home`].
-    /// To allow or deny anything, use [`Client::verdicts`], as an agent can be wrong.
-    pub async fn authorize(&self, rights: &[Right], token_home: &Scope) -> Result<Vec<bool>> {
-        let mut verdicts = Vec::with_capacity(rights.len());
-        for chunk in rights.chunks(MAX_QUESTIONS) {
-            let questions: Vec<_> = chunk.iter().map(|right| right.question(token_home)).collect();
-            verdicts.extend(self.ask_agent(&questions).await?);
-        }
-        Ok(verdicts)
-    }
-
-    /// One call of `authorize`, with one verdict for each question.
-    pub(super) async fn ask_agent(&self, questions: &[impl Serialize + Sync]) -> Result<Vec<bool>> {
-        let request = self.request(Method::POST, AUTHORIZE_PATH).json(questions);
-        let answers: Vec<Answer> = self.json("authorize", request).await?;
-        if answers.len() != questions.len() {
-            return Err(Error::Unexpected("authorize answered another number of questions".into()));
-        }
-        Ok(answers.iter().map(|answer| answer.allow).collect())
-    }
-
-    /// Repeat it only with the identical accessor and secret: with another secret, Consul can end up with a token that
-    /// nothing can delete.
-    pub async fn token_create(&self, token: &NewToken<'_>) -> Result<()> {
-        let request = self.write(Method::PUT, "/v1/acl/token", token.body());
-        let created: Token = parse(&self.send("token_create", request, Some(token.secret)).await?)?;
-        if created.accessor != token.accessor {
-            return Err(Error::Unexpected("the created token has another accessor".into()));
-        }
-        Ok(())
-    }
-
-    /// A consistent read. [`Error::NotFound`] may be about the calling token.
-    pub async fn token_read(&self, accessor: Uuid) -> Result<Token> {
-        self.json("token_read", self.request(Method::GET, &format!("/v1/acl/token/{accessor}?consistent"))).await
-    }
-
-    /// Success proves nothing: a server that is replaying its log answers 200 and keeps the token.
-    pub async fn token_delete(&self, accessor: Uuid) -> Result<()> {
-        let request = self.request(Method::DELETE, &format!("/v1/acl/token/{accessor}"));
-        self.send("token_delete", request, None).await.map(drop)
-    }
-
-    /// A consistent list, of which only what `keep` returns is held in memory.
-    pub async fn token_list<I: DeserializeOwned, T: Send + 'static>(
-        &self,
-        of: ListOf<'_>,
-        keep: impl FnMut(I) -> Option<T> + Send + 'static,
-    ) -> Result<Vec<T>> {
-        let request = self.request(Method::GET, "/v1/acl/tokens?consistent").query(&of.query());
-        self.streamed_list("token_list", request, keep).await
-    }
-
-    /// Mints a token each time. Returns it, and Consul's answer as it came.
-    pub async fn login(
-        &self,
-        auth_method: &AuthMethodName,
-        jwt: &Secret,
-        meta: &BTreeMap<String, String>,
-    ) -> Result<(Token, Secret)> {
-        Error::check_jwt(jwt.expose())?;
-        let request =
-            self.write(Method::POST, "/v1/acl/login", LoginBody { auth_method, bearer_token: jwt.expose(), meta });
-        let answer = self.send("login", request, Some(jwt)).await?;
-        Ok((parse(&answer)?, Secret::new(String::from_utf8_lossy(&answer))))
-    }
-
-    /// The agent's datacenter, which comes first. `agent/self` would need more than `acl:write`.
-    pub async fn datacenter(&self) -> Result<String> {
-        self.datacenters().await?.into_iter().next().ok_or_else(|| Error::NotReady("it knows no datacenter".into()))
-    }
-
-    pub async fn datacenters(&self) -> Result<Vec<String>> {
-        self.json("datacenters", self.request(Method::GET, "/v1/catalog/datacenters")).await
-    }
-
-    pub async fn replication(&self) -> Result<Replication> {
-        self.json("replication", self.request(Method::GET, "/v1/acl/replication")).await
-    }
-
-    pub async fn auth_method_exists(&self, name: &AuthMethodName) -> Result<bool> {
-        #[derive(Deserialize)]
-        struct Method {
-            #[serde(rename = "Name")]
-            name: String,
-        }
-        let request = self.request(reqwest::Method::GET, "/v1/acl/auth-methods");
-        Ok(self.json::<Vec<Method>>("auth_methods", request).await?.iter().any(|method| method.name == name.as_str()))
-    }
-
-    /// The agent's time, to the second, from a `Date` header.
-    pub async fn clock(&self) -> Result<Option<OffsetDateTime>> {
-        let request = self.request(Method::GET, "/v1/status/leader");
-        let response = self.observed("leader", self.timeout, self.response(request, None)).await?;
-        Ok(response.headers().get("date").and_then(|date| OffsetDateTime::parse(date.to_str().ok()?, &Rfc2822).ok()))
-    }
-
     pub(super) fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let mut request = self.client.addresses.request(method, path);
         if self.scope != Scope::default() || self.datacenter.is_some() {
             let (namespace, partition) = (self.scope.namespace.as_ref(), self.scope.partition.as_ref());
             request = request.query(&(("ns", namespace), ("partition", partition), ("dc", self.datacenter)));
         }
-        if let Some(auth) = &self.client.http_auth {
-            request = auth.add_to(request);
+        if let Some((_, header)) = &self.client.http_auth {
+            request = request.header(AUTHORIZATION, header.clone());
         }
         request
     }
@@ -352,7 +237,7 @@ impl<'a> Calls<'a> {
         match (Error::from_answer(status, &text), &self.client.http_auth) {
             // These keep no text, and must be recognised even if the password is one of their words.
             (error @ (Error::NotFound | Error::AclDisabled | Error::AlreadyInUse), _) | (error, None) => error,
-            (_, Some(auth)) => Error::from_answer(status, &auth.hide_in(&text)),
+            (_, Some((auth, _))) => Error::from_answer(status, &auth.hide_in(&text)),
         }
     }
 
@@ -372,26 +257,6 @@ impl<'a> Calls<'a> {
     }
 }
 
-#[derive(Debug, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct Replication {
-    #[serde(default)]
-    source_datacenter: String,
-    #[serde(default)]
-    replication_type: String,
-}
-
-impl Replication {
-    /// The primary datacenter, if this one is a secondary.
-    pub fn primary(&self) -> Option<&str> {
-        Some(self.source_datacenter.as_str()).filter(|name| !name.is_empty())
-    }
-
-    pub fn allows_local_tokens(&self) -> bool {
-        self.primary().is_none() || self.replication_type == "tokens"
-    }
-}
-
 /// A second login would make a second token. A second create must be on record first, as the first may land late.
 fn is_safe_to_repeat(request: &Request) -> bool {
     matches!(*request.method(), Method::GET | Method::DELETE) || request.url().path().ends_with(AUTHORIZE_PATH)
@@ -407,6 +272,6 @@ async fn read_body(response: Response) -> Result<Bytes> {
 }
 
 /// The parser's own message could quote a secret.
-fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+pub(super) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     serde_json::from_slice(body).map_err(|_| Error::Unexpected("200, but not the JSON that this call returns".into()))
 }

@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::{
     Calls, Error, Links, ListOf,
-    client::MAX_QUESTIONS,
+    acl::MAX_QUESTIONS,
     links::{LINK_FIELDS, POLICIES, ROLES},
     sidecar::sidecar_name,
     token::{Scoped, accessor_or_nil},

@@ -1,6 +1,7 @@
 //! A thin client for Consul's ACL, agent and catalog APIs. Every difference between versions ends here, as a typed
 //! [`Error`].
 
+mod acl;
 mod addresses;
 pub mod agent;
 mod basic_auth;
@@ -17,12 +18,12 @@ mod sidecar;
 mod token;
 mod verdicts;
 
+pub use basic_auth::BasicAuth;
 pub use client::{Calls, Client};
 pub use endpoint::Endpoint;
 pub use error::Error;
 pub use inventory::WholeToken;
 pub use links::{LinkNames, Linked, Links};
-pub use names::LinkKind;
 pub use rights::Right;
 pub use sidecar::sidecar_name;
 pub use token::{ANONYMOUS_ACCESSOR, ListOf, NewToken, Token};

@@ -4,12 +4,7 @@ use reqwest::Method;
 use serde::Deserialize;
 
 use super::{Calls, Error};
-
-#[derive(Debug, Clone, Copy)]
-pub enum LinkKind {
-    Role,
-    Policy,
-}
+use crate::model::{PolicyName, RoleName};
 
 #[derive(Deserialize)]
 struct Named {
@@ -18,12 +13,20 @@ struct Named {
 }
 
 impl Calls<'_> {
+    pub async fn unknown_roles(&self, names: &[RoleName]) -> Result<Vec<RoleName>, Error> {
+        self.unknown_names(("role", "roles"), names).await
+    }
+
+    pub async fn unknown_policies(&self, names: &[PolicyName]) -> Result<Vec<PolicyName>, Error> {
+        self.unknown_names(("policy", "policies"), names).await
+    }
+
     /// Those of `names` that Consul does not have. The names need no escaping in a path.
-    pub async fn unknown_names<N: AsRef<str> + Clone>(&self, kind: LinkKind, names: &[N]) -> Result<Vec<N>, Error> {
-        let (one, all) = match kind {
-            LinkKind::Role => ("role", "roles"),
-            LinkKind::Policy => ("policy", "policies"),
-        };
+    async fn unknown_names<N: AsRef<str> + Clone>(
+        &self,
+        (one, all): (&str, &str),
+        names: &[N],
+    ) -> Result<Vec<N>, Error> {
         let mut unknown = Vec::new();
         for name in names {
             let read = self.request(Method::GET, &format!("/v1/acl/{one}/name/{}?consistent", name.as_ref()));

@@ -23,7 +23,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use time::OffsetDateTime;
 
-use super::{Calls, Client, Error, Right, Token, client::MAX_QUESTIONS};
+use super::{Calls, Client, Error, Right, Token, acl::MAX_QUESTIONS};
 use crate::model::{Scope, Secret};
 
 type Result<T> = std::result::Result<T, Error>;

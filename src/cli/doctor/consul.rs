@@ -2,7 +2,7 @@
 
 use super::report::Report;
 use crate::{
-    consul::{Client, Error, LinkKind, Right},
+    consul::{Client, Error, Right},
     model::{ClusterName, RoleName, Scope},
     server::settings::ClusterSettings,
 };
@@ -101,7 +101,7 @@ pub async fn check(
     }
 
     if let Some(role) = operator_role.filter(|_| rights == [true]) {
-        match calls.unknown_names(LinkKind::Role, std::slice::from_ref(role)).await.as_deref() {
+        match calls.unknown_roles(std::slice::from_ref(role)).await.as_deref() {
             Ok([]) => report.ok(subject, format_args!("the role {role} (operator_role) exists")),
             Ok(_) => report.warn(
                 subject,

@@ -3,7 +3,6 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{FutureExt, future::BoxFuture};
 use hyper::{
     HeaderMap, Request, Response, Uri, Version,
@@ -29,7 +28,7 @@ use super::{
 };
 use crate::{
     blocking::{self, TlsRefresher},
-    consul::Endpoint,
+    consul::{BasicAuth, Endpoint},
     files::Watched,
     model::printable,
 };
@@ -90,7 +89,7 @@ impl Upstream {
             .http2_only(version == Version::HTTP_2)
             .http2_initial_stream_window_size(BUFFER_BYTES)
             .build(connector);
-        let authorization = endpoint.http_auth.as_ref().map(|auth| basic_auth(auth.expose())).transpose()?;
+        let authorization = endpoint.http_auth.clone().map(|auth| BasicAuth(auth).header()).transpose()?;
         Ok(Self { client, base_url, authorization, version })
     }
 
@@ -131,14 +130,6 @@ fn remove_hop_headers(headers: &mut HeaderMap) {
     for name in listed.split(',').map(str::trim).chain(HOP_HEADERS) {
         headers.remove(name);
     }
-}
-
-fn basic_auth(user_and_password: &str) -> Result<HeaderValue> {
-    let colon = if user_and_password.contains(':') { "" } else { ":" };
-    let encoded = BASE64_STANDARD.encode(format!("{user_and_password}{colon}"));
-    let mut header = HeaderValue::try_from(format!("Basic {encoded}"))?;
-    header.set_sensitive(true);
-    Ok(header)
 }
 
 /// Where every connection goes, whatever a request names.

@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use uuid::Uuid;
 
 use crate::{
-    consul::{self, Calls, Error, LinkKind, ListOf, NewToken, Reference, Right, agent::Entry},
+    consul::{self, Calls, Error, ListOf, NewToken, Reference, Right, agent::Entry},
     model::{AuthMethodName, GrantTerms, Mark, PolicyName, RoleName, Scope, Secret, Site, TokenAddress},
     server::timing::DELETION_CALL_TIMEOUT,
 };
@@ -199,10 +199,7 @@ impl ManagementClient {
     /// Those of a grant's roles and policies that Consul does not have.
     pub async fn unknown_links(&self, terms: &GrantTerms) -> Result<(Vec<RoleName>, Vec<PolicyName>)> {
         let calls = self.calls(&terms.scope).within(DELETION_CALL_TIMEOUT);
-        tokio::try_join!(
-            calls.unknown_names(LinkKind::Role, &terms.roles),
-            calls.unknown_names(LinkKind::Policy, &terms.policies)
-        )
+        tokio::try_join!(calls.unknown_roles(&terms.roles), calls.unknown_policies(&terms.policies))
     }
 
     /// The IDs of a site's entries in the catalog, or `None` if the broker's token may not remove them.

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::{
+    consul::sidecar_name,
     model::{
         AllocationId, AuthMethodName, ClusterName, GrantName, NodeName, PartitionName, RoleName, Scope, ServiceName,
         Span, TaskName, default_cluster,
@@ -203,7 +204,7 @@ impl fmt::Display for NotAnOperator {
         }
         write!(f, "service:write, by a rule such as service \"{service}\" {{ policy = \"write\" }}")?;
         if self.needs_sidecar {
-            write!(f, " and the same for {service}-sidecar-proxy")?;
+            write!(f, " and the same for {}", sidecar_name(service))?;
         }
         self.needs_role.iter().try_for_each(|role| write!(f, ", and the Consul role {role} (operator_role)"))
     }
