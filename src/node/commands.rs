@@ -200,16 +200,17 @@ async fn release_all(
     linger: Linger,
     mut retries: Retries,
 ) -> Result<(), Failure> {
-    let mut lingers = false;
+    let mut delay = None;
     if let Some(departure) = departure {
-        lingers = loop {
+        delay = loop {
             match departure.deregister_all_but(&Ids::default()).await {
-                Ok(may_linger) => break may_linger && departure.agent_needs_token().await,
+                Ok(true) => break departure.linger_if_needed(linger).await,
+                Ok(false) => break None,
                 Err(error) => retries.wait_after(error).await?,
             }
         };
     }
-    disk.update(move |state| state.intend_release_of_all(lingers.then_some(linger))).await?;
+    disk.update(move |state| state.intend_release_of_all(delay)).await?;
     disk.run(|files| files.remove_stale_secrets()).await.unwrap_or_else(note);
     while let Err(error) = brokers::release_due(client, disk, retries.time_limit(Instant::now())).await.outcome {
         retries.wait_after(error).await?;

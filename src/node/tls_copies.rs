@@ -151,7 +151,8 @@ fn bundle(folder: &Path) -> Result<String> {
     Ok(pem)
 }
 
-/// A CA's key may lie in the same file as its certificate.
+/// A CA's key may lie in the same file as its certificate. The rest of the file is copied as it is, even if it is
+/// damaged, as the node itself may not use it and must still start.
 fn without_keys(pem: &str) -> String {
     let mut is_in_key = false;
     let is_public = |line: &&str| {

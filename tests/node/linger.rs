@@ -25,7 +25,7 @@ async fn a_token_lingers_only_while_a_check_has_yet_to_fail() {
     let token = machine.token();
     site.self_register("web-1", &token).await;
     site.reports("web-1", "warning").await;
-    machine.unset("SIBROKER_TOKEN").expect(0, "release").await;
+    assert_names(&machine.unset("SIBROKER_TOKEN").expect(0, "release").await, "stays in Consul for up to 2m");
     throughout(Duration::from_secs(1), "the token lingers", async || site.is_valid(&token).await).await;
     assert!(matches!(&delays()[..], [Some(_), None, Some(default)] if default == "2m" || default.starts_with("1m5")));
     assert_names(&machine.expect(2, "release --linger 11m").await, "0s to 10m");

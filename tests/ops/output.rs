@@ -50,6 +50,11 @@ async fn a_list_that_breaks_off_does_not_pass_for_whole() {
 
     let _cursor_lost = proxy.on(later_pages(), Fault::edit_request(|request| request.query = "limit=1".into()));
     paged.run("token list").await.exits(1).says("same page twice");
+    for name in ["a", "b"] {
+        fleet.user(&fleet.stack.operator).run(&format!("grant put {name} --service web --node n")).await.exits(0);
+    }
+    // `apply --prune` would delete whatever an export left out.
+    assert_eq!(paged.run("grant export").await.exits(75).says("same page twice").stdout, "");
 }
 
 #[tokio::test]

@@ -11,11 +11,12 @@ use crate::{
     blocking,
     client::Connection,
     consul,
-    model::{Secret, printable},
+    model::{Secret, Span, printable},
     node::{
         files::{Disk, Registered},
         local_agent::LocalAgent,
         log::note,
+        options::Linger,
         registration::{self, Ids},
         retry::AttemptError,
     },
@@ -123,11 +124,23 @@ impl Departure<'_> {
         Ok(self.disk.update(move |state| state.set_registered(spec, all.without(&ids))).await?)
     }
 
+    /// `linger`, if the agent still needs the token. Whoever then finds it in Consul must not take it for a leak.
+    pub async fn linger_if_needed(&self, linger: Linger) -> Option<Linger> {
+        let is_needed = self.agent_needs_token().await;
+        if is_needed && !linger.duration().is_zero() {
+            let time = Span(linger.duration());
+            note(format_args!(
+                "the token stays in Consul for up to {time} (--linger), so that the agent can report the stop"
+            ));
+        }
+        is_needed.then_some(linger)
+    }
+
     /// Whether the agent has a check on the service or its sidecar that is not critical yet.
     ///
     /// If an agent that has seen the token gives no answer, it may be restarting, and will need the token. `release`
     /// has not met the agent, and may not even have its address, so there no answer counts as no.
-    pub async fn agent_needs_token(&self) -> bool {
+    async fn agent_needs_token(&self) -> bool {
         let stored = self.disk.state().await;
         let handed_out = stored.records().iter().rfind(|record| record.installed().is_some() || record.retired);
         let Some((spec, service)) = handed_out.and_then(|record| Some((&record.spec, record.spec.service()?))) else {

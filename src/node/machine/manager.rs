@@ -275,7 +275,8 @@ impl TokenManager {
         let Worker { client, disk, linger, .. } = &self.worker;
         let may_linger = self.deregister_all_but(&Ids::default()).await;
         self.forget_if_revoked(failure).await;
-        let linger = (may_linger? && was_used && self.worker.departure().agent_needs_token().await).then_some(*linger);
+        let linger =
+            if may_linger? && was_used { self.worker.departure().linger_if_needed(*linger).await } else { None };
         let recorded = disk.update(move |state| state.intend_release_of_all(linger)).await;
         disk.run(|files| files.remove_stale_secrets()).await.unwrap_or_else(note);
         let Err(error) = recorded else { return self.release_or_leave().await };
