@@ -66,7 +66,8 @@ impl Calls<'_> {
     }
 
     pub async fn grant_delete(&self, name: &GrantName, query: &GrantDeleteQuery) -> Result<Revoked> {
-        self.call(Method::DELETE, &format!("/v1/grants/{name}"), |request| request.query(query)).await
+        let calls = if query.revoke == Some(true) { self.for_sweep(self.grant_get(name).await)? } else { *self };
+        calls.call(Method::DELETE, &format!("/v1/grants/{name}"), |request| request.query(query)).await
     }
 
     pub async fn grant_list(&self, query: &GrantQuery) -> Result<Page<Grant>> {
@@ -97,14 +98,18 @@ impl Calls<'_> {
         self.call(Method::GET, "/v1/status", identity).await
     }
 
-    /// A call that may take minutes. A quick one goes first and finds a broker that answers, or we could wait that long
-    /// for a frozen one. An operator may not ask for the status, but a refusal also shows that a broker answers.
     async fn sweep<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
-        if let Err(error) = self.status().await
+        self.for_sweep(self.status().await)?.call(Method::POST, path, |request| request.json(body)).await
+    }
+
+    /// For a call that may take minutes. A quick one must go first and find a broker that answers, or we could wait that
+    /// long for a frozen one. A refusal also shows that a broker answers.
+    fn for_sweep<T>(&self, quick_call: Result<T>) -> Result<Self> {
+        if let Err(error) = quick_call
             && error.is_transient()
         {
             return Err(error);
         }
-        self.with_broker_timeout(SWEEP_TIMEOUT).call(Method::POST, path, |request| request.json(body)).await
+        Ok(self.with_broker_timeout(SWEEP_TIMEOUT))
     }
 }

@@ -27,7 +27,8 @@ pub const BODY_TIMEOUT: Duration = seconds(5);
 
 /// How long a request may take to do its work.
 pub const REQUEST_BUDGET: Duration = seconds(13);
-/// The same for a request that may go through every token: reconcile, bulk revoke, rotate, or list the inventory.
+/// The same for a request that may go through every token: reconcile, bulk revoke, rotate, list the inventory, or
+/// delete a grant.
 pub const SWEEP_BUDGET: Duration = seconds(9 * 60);
 /// This long after its budget, a request is answered whatever happens.
 pub const REPLY_MARGIN: Duration = seconds(1);

@@ -35,7 +35,8 @@ pub async fn around(State(broker): State<Arc<Broker>>, request: Request, next: N
     let given_id = request.headers().get(REQUEST_ID_HEADER).and_then(|id| id.to_str().ok()?.parse::<Name>().ok());
     let request_id = given_id.map_or_else(|| format!("{:016x}", fastrand::u64(..)), |id| id.as_str().to_owned());
 
-    let is_sweep = matches!(route, "/v1/reconcile" | "/v1/revocations" | "/v1/rotations" | "/v1/inventory");
+    let is_sweep = matches!(route, "/v1/reconcile" | "/v1/revocations" | "/v1/rotations" | "/v1/inventory")
+        || (method, route) == ("DELETE", "/v1/grants/{name}");
     let budget = if is_sweep { SWEEP_BUDGET } else { REQUEST_BUDGET };
     // Whatever is logged while the request is served has its ID. The span has the highest level, so that it is there
     // at every `log_level`. The last line, below, has the ID as a field of its own.
