@@ -216,6 +216,9 @@ async fn nodes_of_one_name_in_two_partitions_are_two_nodes() {
     }
     let by_admin = |path, body| broker.post(path).token(&stack.admin).json(body);
     by_admin("/v1/revocations", json!({"service": "web", "partition": "ptn1"})).await.expect(400).naming("needs node");
+    // Naming the service too must not narrow it to the default namespace.
+    let with_service = json!({"node": "web-01", "partition": "ptn1", "service": "web", "dry_run": true});
+    assert_eq!(by_admin("/v1/rotations", with_service).await.expect(200)["allocations"], 1);
     by_admin("/v1/rotations", json!({"node": "web-01", "partition": "ptn1"})).await.expect(200);
     assert_eq!(column(&stack.list(broker, "/v1/allocations").await, "rotate_in"), ["0s", "null"]);
 

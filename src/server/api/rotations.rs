@@ -33,10 +33,11 @@ pub async fn rotate(
     Json(request): Json<RotationRequest>,
 ) -> Result<axum::Json<Rotated>, Refusal> {
     let scope = Scope { namespace: request.namespace, partition: request.partition };
-    // Only the default cluster's partitions have nodes. Named with a node alone, one stands for all of its namespaces.
+    // Only the default cluster's partitions have nodes. With a node and no namespace, one stands for all of its
+    // namespaces, as it does in the lists.
     let has_nodes = request.cluster.as_ref().is_none_or(|cluster| *cluster == default_cluster());
     let node_partition = scope.partition.clone().filter(|_| has_nodes && request.node.is_some());
-    let is_whole_node = node_partition.is_some() && request.service.is_none() && scope.namespace.is_none();
+    let is_whole_node = node_partition.is_some() && scope.namespace.is_none();
     let selection = Selection {
         node: request.node,
         node_partition,
