@@ -31,6 +31,9 @@ use crate::{
 
 /// A request takes one place, and one more for each this many bytes. That bounds the memory of those in flight.
 const BYTES_A_PLACE: usize = 8 << 10;
+/// A stranger's request takes more memory, as Consul must first be asked who it is. A fleet that starts at once is all
+/// strangers.
+const PLACES_OF_A_STRANGER: usize = 2;
 /// A request that waits holds some 30 KiB. Known callers get half of these places, and that must be more than the 1,000
 /// that can wait at the default `rate_limit`. Callers who exceed that limit then hear so, with a 429 and not a 503.
 const MAX_GENERAL_PLACES: usize = 2304;
@@ -73,7 +76,9 @@ pub async fn admit(State(rooms): State<Rooms>, request: Request, next: Next) -> 
         let party = Party::default().member(source).member(credentials.lease_key.as_ref().map(Secret::digest));
         rooms.leases.admit(party, 1 + bytes.min(MAX_HEADER_BYTES) / BYTES_A_PLACE)
     } else {
-        rooms.general.admit(rooms.broker.auth.party_of(&credentials).await, 1 + bytes / BYTES_A_PLACE)
+        let party = rooms.broker.auth.party_of(&credentials).await;
+        let places = if party.is_known() { 1 } else { PLACES_OF_A_STRANGER };
+        rooms.general.admit(party, places + bytes / BYTES_A_PLACE)
     };
     let mut permit =
         permit.ok_or_else(|| Error::Unavailable("this replica has too many requests in flight; try again".into()))?;

@@ -52,6 +52,10 @@ impl Party {
         Self::default().member("stranger").member(source).member(credential)
     }
 
+    pub fn is_known(&self) -> bool {
+        self.0.starts_with(&Self::default().member("known").0)
+    }
+
     /// One member of this group.
     pub fn member(mut self, name: impl Hash) -> Self {
         self.0.push(HASHER.hash_one((self.0.last(), name)));
@@ -79,6 +83,12 @@ mod tests {
 
     fn source(address: &str) -> Source {
         address.parse::<IpAddr>().unwrap().into()
+    }
+
+    #[test]
+    fn no_name_makes_a_stranger_known() {
+        assert!(Party::known("a").is_known());
+        assert!(!Party::stranger(Source::default(), "known").is_known() && !Party::default().is_known());
     }
 
     #[test]

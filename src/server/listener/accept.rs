@@ -42,6 +42,8 @@ const MAX_CONNECTIONS: u64 = 8192;
 /// How many connections stay open after a reply, and one address gets half of them. An idle one holds some 20 KiB, and a
 /// fleet that starts at once would otherwise leave thousands.
 const MAX_KEPT_ALIVE: usize = 512;
+/// How many new connections begin to be read at the same moment.
+const STARTING_AT_ONCE: usize = 64;
 
 type Tls = Arc<Watched<rustls::ServerConfig>>;
 
@@ -51,6 +53,7 @@ pub struct Listeners {
     room: Arc<Semaphore>,
     /// Notified while a new connection waits for a permit.
     crowded: Arc<Notify>,
+    turns: Arc<Semaphore>,
     budget: Budget,
     kept_alive: Admission,
     accepted: Arc<AtomicU64>,
@@ -63,6 +66,7 @@ impl Listeners {
         Self {
             room: Arc::new(Semaphore::new(connections)),
             crowded: Arc::default(),
+            turns: Arc::new(Semaphore::new(STARTING_AT_ONCE)),
             budget: Budget::default(),
             kept_alive: Admission::new(MAX_KEPT_ALIVE),
             accepted: Arc::default(),
@@ -127,10 +131,20 @@ impl Listeners {
     async fn serve_connection(&self, stream: TcpStream, router: Router, tls: Option<Tls>, connection: &Connection) {
         stream.set_nodelay(true).ok();
         // A connection gets its buffers only once it has sent something.
-        if self.closing.run_until_cancelled(stream.peek(&mut [0])).await.is_none() {
-            return;
+        if self.closing.run_until_cancelled(stream.peek(&mut [0])).await.is_some() {
+            self.wait_for_turn().await;
+            Box::pin(self.serve_stream(Counted(stream, connection.clone()), router, tls, connection)).await;
         }
-        let stream = Counted(stream, connection.clone());
+    }
+
+    /// A request that is refused needs a few polls. Thousands that arrive together would each have their first poll, and
+    /// so their buffers, before any had its last. A turn ends once other tasks have run, so no caller can prolong it.
+    async fn wait_for_turn(&self) {
+        let _turn = self.turns.acquire().await;
+        tokio::task::yield_now().await;
+    }
+
+    async fn serve_stream(&self, stream: Counted, router: Router, tls: Option<Tls>, connection: &Connection) {
         let Some(tls) = tls else { return Box::pin(self.serve_requests(stream, router, connection)).await };
         // Each handshake takes the files as they are now, so renewing them drops no connection.
         let handshake = Box::pin(tokio_rustls::TlsAcceptor::from(tls.get()).accept(stream));
