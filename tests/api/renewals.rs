@@ -47,6 +47,25 @@ async fn each_item_gets_the_answer_of_the_single_route_in_the_order_asked() {
 }
 
 #[tokio::test]
+async fn a_batch_that_takes_several_statements_renews_every_lease() {
+    let stack = Stack::start().await;
+    let broker = stack.setup().set("caller_rate_limit", "0").start().await;
+    let leased = with(allocation_of("web"), json!({"lease": "1h"}));
+    let mut asked = Vec::new();
+    for id in (0..101).map(|number| format!("web-{number}")) {
+        let issued = broker.allocate(&id, &stack.operator, &leased).await.expect(201);
+        asked.push(json!({"id": id, "lease_key": issued.lease_key()}));
+    }
+    stack.postgres.execute("UPDATE allocations SET expires_at = expires_at - interval '2 min'").await;
+
+    let reply = broker.post("/v1/renewals").json(json!({"allocations": asked})).await.expect(200);
+
+    assert!(reply["items"].as_array().unwrap().iter().all(|item| item["status"] == 200));
+    let renewed = "SELECT count(*) FROM allocations WHERE expires_at > created_at + interval '1 hour'";
+    assert_eq!(stack.postgres.number(renewed).await, 101);
+}
+
+#[tokio::test]
 async fn a_thousand_of_the_longest_ids_fit_and_one_more_does_not() {
     let (_stack, broker) = Stack::with_broker().await;
     let renew = |count| {

@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use futures::future::try_join_all;
 use sqlx::{query_file, query_file_as};
 use time::OffsetDateTime;
 
@@ -14,6 +15,9 @@ use crate::{
         failed_renewals::FailedRenewals,
     },
 };
+
+/// For a batch of up to this many renewals, a second statement would cost more than it gains.
+const SPLIT_ABOVE: usize = 48;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Renewed {
@@ -84,18 +88,23 @@ struct RenewedRow {
     at: OffsetDateTime,
 }
 
-fn by_id(rows: Vec<RenewedRow>) -> HashMap<AllocationId, Renewed> {
+fn by_id(rows: impl IntoIterator<Item = RenewedRow>) -> HashMap<AllocationId, Renewed> {
     rows.into_iter().map(|RenewedRow { id, expires_at, at }| (id, Renewed { expires_at, at })).collect()
 }
 
+/// Writing is the slowest step of a renewal, so a large batch goes to two of Postgres's processes. It is still one
+/// batch: if either half is stuck, so is [`Leases::renew_nothing`], which makes it an outage.
 async fn renew_batch(db: Database, batch: Arc<[Option<AllocationRef>]>) -> Result<Vec<Option<Renewed>>> {
-    let renew = query_file_as!(
-        RenewedRow,
-        "src/server/store/sql/lease_renew.sql",
-        &array(batch.iter().flatten(), |allocation| allocation.id.to_string()),
-        &array(batch.iter().flatten(), |allocation| allocation.created_at),
-    );
-    let renewed = by_id(db.write(renew).await?);
+    let renew = |part: &[Option<AllocationRef>]| {
+        db.write(query_file_as!(
+            RenewedRow,
+            "src/server/store/sql/lease_renew.sql",
+            &array(part.iter().flatten(), |allocation| allocation.id.to_string()),
+            &array(part.iter().flatten(), |allocation| allocation.created_at),
+        ))
+    };
+    let parts: Vec<_> = batch.chunks(batch.len().div_ceil(2).max(SPLIT_ABOVE)).map(renew).collect();
+    let renewed = by_id(try_join_all(parts).await?.into_iter().flatten());
     Ok(batch.iter().map(|allocation| renewed.get(&allocation.as_ref()?.id).copied()).collect())
 }
 
