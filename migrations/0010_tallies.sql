@@ -68,13 +68,7 @@ $$;
 
 CREATE FUNCTION tally_tokens() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    IF TG_OP = 'INSERT' THEN
-        INSERT INTO tally_changes
-        SELECT t.service, t.cluster, t.namespace, t.partition, t.grant_id, period,
-            sum(live_tokens), sum(issued), sum(revoked)
-        FROM new_rows, tallies_of(new_rows) t
-        GROUP BY 1, 2, 3, 4, 5, 6;
-    ELSIF TG_OP = 'DELETE' THEN
+    IF TG_OP = 'DELETE' THEN
         -- A token that is purged was issued and revoked all the same.
         INSERT INTO tally_changes
         SELECT t.service, t.cluster, t.namespace, t.partition, t.grant_id, period, -sum(live_tokens)
@@ -182,8 +176,7 @@ END $$;
 -- Creating these keeps writers out until the migration commits, so the count below misses nothing.
 CREATE TRIGGER tally AFTER INSERT OR DELETE OR UPDATE OF deleted_at ON grants
     FOR EACH ROW EXECUTE FUNCTION tally_grant();
-CREATE TRIGGER tally_inserted AFTER INSERT ON tokens REFERENCING NEW TABLE AS new_rows
-    FOR EACH STATEMENT EXECUTE FUNCTION tally_tokens();
+-- An insert needs no trigger. A new row is `pending` or an orphan that is being revoked, and neither adds to a tally.
 CREATE TRIGGER tally_updated AFTER UPDATE ON tokens REFERENCING OLD TABLE AS old_rows NEW TABLE AS new_rows
     FOR EACH STATEMENT EXECUTE FUNCTION tally_tokens();
 CREATE TRIGGER tally_deleted AFTER DELETE ON tokens REFERENCING OLD TABLE AS old_rows

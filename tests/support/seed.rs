@@ -32,6 +32,17 @@ impl Postgres {
                 'default', 'dc1', false, grant_id, service, '\x0000000000000000', uuid_send(token), true, ended_at
             FROM seeds;
 
+            -- The broker never inserts a token that is live already, so no trigger tallies these.
+            DO $$ BEGIN
+                IF to_regclass('tally_changes') IS NOT NULL THEN
+                    INSERT INTO tally_changes
+                    SELECT t.service, t.cluster, t.namespace, t.partition, t.grant_id, period,
+                        sum(live_tokens), sum(issued), sum(revoked)
+                    FROM tokens, tallies_of(tokens) t WHERE id IN (SELECT token FROM seeds)
+                    GROUP BY 1, 2, 3, 4, 5, 6;
+                END IF;
+            END $$;
+
             INSERT INTO audit (action, actor, allocation_id, accessor_id, service, node, grant_name, cluster)
             SELECT 'token.issued', 'token:default:' || token, id, token, service, node, service, 'default' FROM seeds;
             "#
