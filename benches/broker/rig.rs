@@ -79,7 +79,11 @@ impl Rig {
         let started = Instant::now();
         let tokens = self.start_revoking(broker, "web").await;
         wait_for_empty_backlog(broker).await;
-        tokens / started.elapsed().as_secs_f64()
+        let rate = tokens / started.elapsed().as_secs_f64();
+        // Clearing the catalog comes after the deletions, and would otherwise land in the next measurement.
+        let is_cleared = async || broker.metric("sibroker_catalog_removal_oldest_age_seconds", &[]).await == 0.0;
+        eventually("the catalog is cleared", is_cleared).await;
+        rate
     }
 
     pub async fn tokens_in_consul(&self) -> usize {

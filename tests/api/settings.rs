@@ -110,7 +110,7 @@ fn help_shows_the_defaults_and_no_secret() {
         ("login-rate-limit", "100"),
         ("caller-rate-limit", "100"),
         ("caller-quota", "1000"),
-        ("revoke-parallelism", "64"),
+        ("revoke-parallelism", "128"),
         ("auth-cache-ttl", "5s"),
         ("pending-timeout", "10m"),
         ("reconcile-interval", "5m"),

@@ -59,6 +59,8 @@ pub struct Cluster {
     pub name: ClusterName,
     /// Notified when this replica has queued tokens for deletion here.
     pub deletions_due: Notify,
+    /// Set while this replica works on a full claim of deletions, so that more are likely to be due.
+    pub has_deletion_backlog: AtomicBool,
     pub limits: Limits,
     client: Arc<consul::Client>,
     /// Each address as the settings have it, and whether it was failing at its last probe.
@@ -87,6 +89,7 @@ impl Cluster {
         Ok(Self {
             name: name.clone(),
             deletions_due: Notify::new(),
+            has_deletion_backlog: AtomicBool::new(false),
             client: consul::Client::with_fallbacks(&endpoint, &settings.fallbacks, Some(Box::new(observer)))?,
             addresses: settings.endpoints().map(|at| (at.address().to_owned(), AtomicBool::new(false))).collect(),
             states: Mutex::new(settings.endpoints().map(|_| AddressState::default()).collect()),

@@ -75,7 +75,7 @@ settings! {
     caller_rate_limit: u32 = "100", "Tokens that one owner may ask this replica for in a second; 0 is no limit";
     caller_quota: u32 = "1000", "Live tokens for one owner; 0 is no limit";
     grant_limit: u32 = "1000", "Grants for one service; 0 is no limit";
-    revoke_parallelism: u32 = "64", "Deletions at a time in each cluster, from 1 to 128";
+    revoke_parallelism: u32 = "128", "Deletions at a time in each cluster, from 1 to 128";
     auth_cache_ttl: Span = "5s", "How long Consul's verdict on a caller is reused for issuing; 0s turns the cache off";
     strict_policy: bool = "false", "An operator needs write on <service>-sidecar-proxy too";
     operator_role: Option<RoleName> = "", "An operator's token must also carry this Consul role";

@@ -11,6 +11,8 @@
 //!
 //! A release or an expiry notes no site.
 
+use std::sync::atomic::Ordering;
+
 use futures::{StreamExt, stream};
 use time::OffsetDateTime;
 
@@ -58,8 +60,10 @@ impl SiteState {
 
 impl Broker {
     pub async fn clear_catalog(&self, cluster: &Cluster) -> Result<JobOutcome> {
-        // Removals share the rate limit with deletions, which must not wait for them.
-        if !cluster.is_up() || cluster.limits.has_deletions_waiting() {
+        // Deletions go first. Removals share the rate limit, Consul and Postgres with them, and mostly wait for them.
+        let is_deleting =
+            cluster.limits.has_deletions_waiting() || cluster.has_deletion_backlog.load(Ordering::Relaxed);
+        if !cluster.is_up() || is_deleting {
             return Ok(JobOutcome::default());
         }
         let consul = cluster.management_client().await?;

@@ -2,7 +2,10 @@
 //!
 //! While the cluster is failing, each pass tries only one token, to learn when it is back.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::Ordering},
+};
 
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, mpsc},
@@ -29,6 +32,8 @@ use crate::{
 
 /// With this many detached requests in flight, such as PUTs and releases, half as many deletions run.
 const BUSY_REQUESTS: usize = 16;
+/// And no more than this many.
+const MOST_WHILE_BUSY: u32 = 32;
 
 pub struct Deleter {
     broker: Arc<Broker>,
@@ -80,7 +85,9 @@ impl Deleter {
         }
         let deadline = Instant::now() + timing::DELETION_START_WINDOW;
         self.look_for_logins(&claim, lost_logins, deadline).await;
+        cluster.has_deletion_backlog.store(claimed == BATCH_SIZE, Ordering::Relaxed);
         let untried = self.start_deletions(&claim, known, deadline).await;
+        cluster.has_deletion_backlog.store(false, Ordering::Relaxed);
         if !untried.is_empty() {
             queue.unclaim(&untried, claim.id).await?;
         }
@@ -115,10 +122,11 @@ impl Deleter {
     }
 
     async fn acquire_slot_and_permit(&self) -> Option<OwnedSemaphorePermit> {
-        // While the replica is busy, a deletion takes two slots. That leaves Consul room for issuing even where there
-        // is no rate limit.
+        // While the replica is busy, a deletion takes several slots. That leaves Consul room for issuing even where
+        // there is no rate limit.
         let is_busy = self.broker.detached.len() >= BUSY_REQUESTS;
-        let slots = if is_busy { self.broker.settings.revoke_parallelism.min(2) } else { 1 };
+        let all = self.broker.settings.revoke_parallelism;
+        let slots = if is_busy { all.div_ceil(MOST_WHILE_BUSY).max(2).min(all) } else { 1 };
         let slot = self.slots.clone().acquire_many_owned(slots).await.ok()?;
         self.cluster.limits.acquire(Class::Revoke, 1).await.ok().map(|()| slot)
     }
