@@ -59,7 +59,7 @@ async fn past_a_bounded_wait_callers_get_429_and_nothing_is_made_for_them() {
 #[tokio::test]
 async fn revoking_and_issuing_do_not_starve_each_other() {
     let stack = Stack::start().await;
-    let mut unlimited = stack.setup().set("rate_limit", "0").start().await;
+    let mut unlimited = stack.setup().set("rate_limit", "0").set("caller_rate_limit", "0").start().await;
     for id in ["a", "b", "c", "d"] {
         unlimited.allocate(id, &stack.operator, &many_tasks(32)).await.expect(201);
     }

@@ -23,10 +23,14 @@ async fn two_replicas() -> (Rig, [Broker; 2]) {
 }
 
 async fn fifty_puts_make_one_token(rig: &Rig, replicas: &[Broker; 2], workload: Workload) {
-    // Slow creates make sure that the requests overlap in Consul too, where it matters most.
-    let _slow = rig.proxy.on(When::create(), Fault::Delay(Duration::from_millis(300)));
+    // The first create waits for a second, so that the requests overlap in Consul too, where it matters most.
+    let on_their_way = rig.proxy.on(When::create(), Fault::HoldRequest);
 
-    let replies = join_all((0..50).map(|number| workload.put(&replicas[number % 2]).into_future())).await;
+    let puts = join_all((0..50).map(|number| workload.put(&replicas[number % 2]).into_future()));
+    let (replies, ()) = tokio::join!(puts, async {
+        on_their_way.hit(2).await;
+        on_their_way.finish().await;
+    });
 
     let held = workload.holding(&replies[0]);
     assert!(replies.iter().all(|reply| tokens_in(reply) == held.tokens), "{replies:?}");
