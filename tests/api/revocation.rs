@@ -4,7 +4,7 @@ use crate::common::*;
 
 #[tokio::test]
 #[ignore = "heavy: CI runs it, with scripts/test -- --ignored --skip slow_"]
-async fn a_backlog_of_2500_drains_64_at_a_time() {
+async fn a_backlog_of_2500_drains_128_at_a_time() {
     let stack = Stack::start().await;
     let (proxy, setup) = stack.proxied();
     let setup = setup.set("rate_limit", "0").set("caller_quota", "0").set("caller_rate_limit", "0");
@@ -19,8 +19,8 @@ async fn a_backlog_of_2500_drains_64_at_a_time() {
 
     let revoked = broker.post("/v1/revocations").token(&stack.admin).json(json!({"service": "web"})).await.expect(200);
     assert_eq!(revoked.json, json!({"allocations": 100, "tokens": 2500}));
-    held.hit(64).await;
-    throughout(Duration::from_secs(1), "64 deletes are in flight", async || held.hits() == 64).await;
+    held.hit(128).await;
+    throughout(Duration::from_secs(1), "128 deletes are in flight", async || held.hits() == 128).await;
     assert_eq!(stack.status(&broker).await["backlog"]["tokens"], 2500);
     let largest_batch = "select max(n) from (select count(*) n from tokens where claim is not null group by claim) t";
     assert!((1..=1000).contains(&stack.postgres.number(largest_batch).await));

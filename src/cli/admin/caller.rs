@@ -65,7 +65,7 @@ pub trait Row: Serialize {
 pub struct Caller {
     client: Client,
     token: Secret,
-    json: bool,
+    pub json: bool,
 }
 
 impl Caller {

@@ -95,7 +95,7 @@ impl Args {
         if self.dry_run || matching.allocations == 0 {
             caller.show(&matching, |_| if self.dry_run { preview } else { "Nothing matches.\n".into() })?;
             if matching.allocations == 0 {
-                output::tell(CHECK_THE_NAMES);
+                output::tell(format_args!("{}{CHECK_THE_NAMES}", if caller.json { "Nothing matched. " } else { "" }));
             }
             return Ok(ExitCode::SUCCESS);
         }
