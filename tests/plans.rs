@@ -178,6 +178,8 @@ async fn overdue_leases_cost_no_more_in_a_large_record() {
 async fn a_backlog_is_ended_without_reading_every_owner_in_it() {
     let server = Server::seeded().await;
     let postgres = &server.stack.postgres;
+    // Nobody deletes another datacenter's tokens, so the deletions fall behind however slowly the leases are ended.
+    postgres.execute("UPDATE tokens SET datacenter = 'elsewhere' WHERE allocation_id < '8'").await;
     let past_the_hold_limit = "UPDATE allocations SET owner = 'node:' || id, lease_ms = 5000, \
                                expires_at = now() - interval '2 days' - random() * interval '1 min' WHERE id < '8'";
     let backlog = async {
