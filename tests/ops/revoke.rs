@@ -24,10 +24,7 @@ async fn nothing_ends_without_a_yes() {
     for typo in ["revoke --node web-1", "revoke --service wbe", "revoke --grant wbe", "rotate --node web-1"] {
         for flags in ["--yes --wait", "--dry-run", "--yes --json"] {
             let ran = admin.run(&format!("{typo} {flags}")).await.exits(0);
-            // `rotate` says that on stdout, unless stdout is for JSON.
-            let is_on_stderr = typo.starts_with("revoke") || flags.ends_with("--json");
-            let hint = if is_on_stderr { "Nothing matched. Check the names" } else { "Check the names" };
-            ran.says(hint).hides("clean").hides("All have rotated");
+            ran.says("Nothing matched. Check the names").hides("clean").hides("All have rotated");
         }
     }
     assert_eq!(fleet.active().await, ["one", "three", "two"]);

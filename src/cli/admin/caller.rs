@@ -65,7 +65,7 @@ pub trait Row: Serialize {
 pub struct Caller {
     client: Client,
     token: Secret,
-    pub json: bool,
+    json: bool,
 }
 
 impl Caller {

@@ -4,8 +4,8 @@ use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 
 use crate::model::{ClusterName, GrantName, NamespaceName, NodeName, PartitionName, ServiceName, Span};
 
-pub const CHECK_THE_NAMES: &str = "Check the names against `sibroker token list`. On Consul Enterprise, a node outside the \
-                                   default partition needs --partition.\n";
+pub const NOTHING_MATCHED: &str = "Nothing matched. Check the names against `sibroker token list`. On Consul Enterprise, a \
+                                   node outside the default partition needs --partition.\n";
 
 /// Where in Consul a service is.
 #[derive(clap::Args)]

@@ -15,7 +15,7 @@ use super::{
     catalog,
     confirm::confirm,
     failure::give_up,
-    flags::{CHECK_THE_NAMES, Filters, NodePartition},
+    flags::{Filters, NOTHING_MATCHED, NodePartition},
 };
 use crate::{
     cli::output::{self, count},
@@ -121,11 +121,7 @@ async fn explain_no_match(calls: Calls<'_>, request: &RevocationRequest) -> bool
     }
     let on_record = calls.token_list(&TokenQuery { limit: Some(1), ..tokens_of(request) }).await;
     let ended_earlier = on_record.is_ok_and(|page| !page.items.is_empty());
-    if ended_earlier {
-        output::tell("Nothing matched that had not ended already.\n");
-    } else {
-        output::tell(format_args!("Nothing matched. {CHECK_THE_NAMES}"));
-    }
+    output::tell(if ended_earlier { "Nothing matched that had not ended already.\n" } else { NOTHING_MATCHED });
     ended_earlier
 }
 

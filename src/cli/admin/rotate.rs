@@ -14,7 +14,7 @@ use super::{
     caller::{Options, Row},
     confirm::confirm,
     failure::give_up,
-    flags::{CHECK_THE_NAMES, Filters, Place},
+    flags::{Filters, NOTHING_MATCHED, Place},
 };
 use crate::{
     cli::output::{self, count, moment, or_dash},
@@ -92,12 +92,14 @@ impl Args {
 
         let matching = calls.rotate(&RotationRequest { dry_run: Some(true), ..request.clone() }).await?;
         let preview = format!("This would rotate {}.\n", summary(&matching));
-        if self.dry_run || matching.allocations == 0 {
-            caller.show(&matching, |_| if self.dry_run { preview } else { "Nothing matches.\n".into() })?;
-            if matching.allocations == 0 {
-                output::tell(format_args!("{}{CHECK_THE_NAMES}", if caller.json { "Nothing matched. " } else { "" }));
-            }
-            return Ok(ExitCode::SUCCESS);
+        if matching.allocations == 0 {
+            output::tell(NOTHING_MATCHED);
+        }
+        if self.dry_run {
+            return caller.show(&matching, |_| preview).map(|()| ExitCode::SUCCESS);
+        }
+        if matching.allocations == 0 {
+            return caller.show(&matching, |_| "Nothing matches.\n".into()).map(|()| ExitCode::SUCCESS);
         }
         if matching.allocations > 1 && over.is_none() {
             let why = "a rotation may restart a service, so spread them with --over, such as --over 10m";
