@@ -23,7 +23,7 @@ async fn two_replicas() -> (Rig, [Broker; 2]) {
 }
 
 async fn fifty_puts_make_one_token(rig: &Rig, replicas: &[Broker; 2], workload: Workload) {
-    // The first create waits for a second, so that the requests overlap in Consul too, where it matters most.
+    // The first create waits for another one, so that the requests overlap in Consul too, where it matters most.
     let on_their_way = rig.proxy.on(When::create(), Fault::HoldRequest);
 
     let puts = join_all((0..50).map(|number| workload.put(&replicas[number % 2]).into_future()));

@@ -16,7 +16,7 @@ use crate::{
     },
 };
 
-/// For a batch of up to this many renewals, a second statement would cost more than it gains.
+/// A batch of up to this many renewals stays one statement, as each statement has a cost of its own.
 const SPLIT_ABOVE: usize = 48;
 
 #[derive(Debug, Clone, Copy)]
